@@ -12,17 +12,17 @@ SITE := _build/html _build/.doctrees _build/jupyter_execute
 DRAW := "$(BIN)/python" -m fedbook.site.pictures
 
 .PHONY: book html pdf check test lint quick unit chapters pages refresh bench lab \
-	setup mathjax constraints clean
+	setup assets constraints clean
 
 # The old site goes first, so a chapter that fails leaves no stale numbers behind.
-book: setup mathjax  # Execute every chapter afresh, in a copy, and render that copy.
+book: setup assets  # Execute every chapter afresh, in a copy, and render that copy.
 	rm -rf _build/executed $(SITE)
 	"$(BIN)/fedlib" book _build/executed
 	"$(BIN)/python" scripts/execute.py _build/executed/book
 	$(DRAW) _build/executed
 	$(RENDER) _build/executed
 
-html: setup mathjax  # Render the outputs stored in the notebooks.
+html: setup assets  # Render the outputs stored in the notebooks.
 	rm -rf $(SITE)
 	$(RENDER) .
 
@@ -62,6 +62,7 @@ pages: html  # Open every page in Chromium.
 
 CHAPTERS ?= book
 refresh: setup  # Execute CHAPTERS and store the new outputs in them.
+	"$(BIN)/python" -m fedbook.site.cells book/*/*.ipynb
 	"$(BIN)/python" scripts/execute.py --for-commit $(CHAPTERS)
 	$(DRAW) .
 
@@ -74,11 +75,13 @@ lab: setup
 	"$(BIN)/jupyter" lab --ip=127.0.0.1 --ServerApp.root_dir=. $(LAB) \
 		book/theory/01-generalization-gap.ipynb
 
-mathjax:  # With a copy of its own, the site shows its formulas offline.
-	@test -d _build/mathjax/node_modules/mathjax || \
-		$(NPM) install --prefix _build/mathjax --silent --no-audit --no-fund \
-			--ignore-scripts --fetch-retries=0 mathjax@3.2.2 2> /dev/null || \
-		echo "npm did not fetch MathJax, so the pages will load it from the web."
+FONTS := source-serif-4 source-sans-3 source-code-pro
+assets:  # With its own MathJax and fonts, the site asks nothing of other hosts.
+	@test -d _build/npm/node_modules/mathjax || \
+		$(NPM) install --prefix _build/npm --silent --no-audit --no-fund \
+			--ignore-scripts --fetch-retries=0 mathjax@3.2.2 \
+			$(FONTS:%=@fontsource-variable/%@5.3.0) 2> /dev/null || \
+		echo "Without npm, the pages use the system's fonts and MathJax from the web."
 
 setup: $(VENV)/.installed
 

@@ -1,6 +1,7 @@
 title: Federated Learning, Proved and Run
 author: The fedlib authors
 copyright: "2026"
+logo: book/_static/mark.svg
 
 only_build_toc_files: true
 # Without ".*" the build would find other packages' notebooks in .venv.
@@ -17,9 +18,11 @@ parse:
 
 html:
   home_page_in_navbar: true
+  favicon: book/_static/mark.svg
 
-# For the Binder and repository buttons. If the url is empty, the git remote
-# "origin" is used. With neither, there are no buttons.
+# For the launch buttons, and for the cell with which a notebook installs fedlib.
+# If the url is empty, the site uses the git remote "origin", and has no Colab
+# button. After setting it, run `python -m fedbook.site.cells book/*/*.ipynb`.
 repository:
   url: ""
   branch: HEAD
@@ -51,14 +54,18 @@ sphinx:
     autodoc_typehints: none
     # Docstrings mark code with single backticks.
     default_role: literal
-    bibtex_reference_style: label
+    bibtex_reference_style: author_year
     html_static_path: [book/_static]
     html_css_files: [book.css]
     html_theme_options:
       navbar_persistent: []
+      logo:
+        text: Federated Learning, Proved and Run
+      pygments_light_style: a11y-light
+      pygments_dark_style: github-dark
     myst_heading_anchors: 3
-    nb_code_prompt_show: Show the code
-    nb_code_prompt_hide: Hide the code
+    nb_code_prompt_show: Code
+    nb_code_prompt_hide: Code
     nb_merge_streams: true
     # Sentences and source listings that cells print are MyST too.
     nb_render_markdown_format: myst

@@ -37,7 +37,7 @@ def main() -> None:
         tables.append(table.assign(trials=trials))
         print(f"{clients} clients of {n} examples: done", flush=True)
     record = {
-        "command": f"python scripts/record_budgets.py {data}",
+        "command": "python scripts/record_budgets.py FOLDER",
         "commit": at,
         "environment": describe_environment(torch.device("cpu")),
         "data_digest": corpus.digest(),

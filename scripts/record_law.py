@@ -149,7 +149,7 @@ def main() -> None:
         parser.exit(2, f"{error}\n")
     header = {
         "format": 1,
-        "command": f"python scripts/record_law.py --data {arguments.data}",
+        "command": "python scripts/record_law.py --data FOLDER",
         "commit": at,
         "cpu_seconds": round(time.process_time()),
     }

@@ -14,7 +14,8 @@ from fedlib.data import Corpus
 from fedlib.report import PALETTE, figure
 
 SETTING_NAMES = {"centralized": "Centralized", "iid": "IID", "non-iid": "Non-IID"}
-_LOOKS = {
+# A setting has one colour and one marker, in every figure of the book.
+SETTING_LOOKS: dict[str, dict[str, Any]] = {
     "centralized": {"color": PALETTE[0], "marker": "^"},
     "iid": {"color": PALETTE[2], "marker": "s"},
     "non-iid": {"color": PALETTE[1], "marker": "o"},
@@ -48,7 +49,9 @@ def learning_curves(results: Sequence[Result], baseline: float | None = None) ->
             setting = result.config["setting"]
             scores = [score.average for score in rounds]
             ax.plot(
-                scores, label=SETTING_NAMES.get(setting, "Local"), **_LOOKS[setting]
+                scores,
+                label=SETTING_NAMES.get(setting, "Local"),
+                **SETTING_LOOKS[setting],
             )
         if baseline is not None:
             ax.axhline(baseline, color="black", ls=":", label="Majority class")

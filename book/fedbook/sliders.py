@@ -18,7 +18,8 @@ _COLOURS = 64
 _MOVE = (
     "const frames = this.closest('.slider').querySelectorAll('.frame');"
     "frames.forEach((frame, i) => frame.hidden = i != this.value);"
-    "const label = frames[this.value].querySelector('b').textContent;"
+    "const label = frames[this.value].dataset.label;"
+    "this.nextElementSibling.textContent = label;"
     "this.setAttribute('aria-valuetext', label);"
 )
 # JupyterLab strips scripts and styles from an untrusted notebook. The note then shows.
@@ -49,19 +50,19 @@ def slider(
         lines.append(f"{label}. {sentence}")
         described = escape(f"{label}. {alt}")
         frames.append(
-            f'<div class="frame"{"" if position == start else " hidden"}>'
+            f'<div class="frame" data-label="{escape(label)}"'
+            f"{'' if position == start else ' hidden'}>"
             f'<img src="{_address(fig)}" width="{screen_width(fig)}" '
             f'alt="{described}">'
-            f"<p><b>{escape(label)}</b>. {escape(sentence)}</p></div>"
+            f"<p>{escape(sentence)}</p></div>"
         )
     control = (
         '<label style="display: flex; align-items: center; gap: 0.6em">'
-        f"<b>{escape(name)}</b> {values[0]:g}"
         f'<input type="range" min="0" max="{len(values) - 1}" value="{start}" '
         f'aria-label="{escape(name)}" aria-valuetext="{escape(labels[start])}" '
-        'autocomplete="off" style="flex: 0 1 22em; min-width: 0; height: 2em" '
+        'autocomplete="off" style="flex: 0 0 50%; min-width: 0; height: 2em" '
         "data-lm-suppress-shortcuts "  # Or JupyterLab takes the arrow keys.
-        f'oninput="{escape(_MOVE)}">{values[-1]:g}</label>'
+        f'oninput="{escape(_MOVE)}"><b>{escape(labels[start])}</b></label>'
     )
     page = (
         f'<div class="slider tex2jax_ignore mathjax_ignore">{control}{_NOTE}'

@@ -12,6 +12,7 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from fedbook.site.cells import configured_repository, tidy
 from fedlib import Experiment
 
 ROOT = Path(__file__).parents[2]
@@ -41,9 +42,9 @@ def parameters_of(path):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_chapter_checks_its_parameters_and_asserts_its_claims(path):
     cells = code_cells(path)
-    assert cells[0].metadata.tags == ["parameters"] and parameters_of(path)
+    assert "parameters" in cells[0].metadata.tags and parameters_of(path)
     assert cells[0].source.startswith("# Parameters: ")
-    assert re.search(r"(check_parameters|experiment_from)\(\s*globals", cells[1].source)
+    assert re.search(r"(check_parameters|experiment_from)\(\s*globals", cells[2].source)
     assert any("assert " in cell.source for cell in cells)
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
 
@@ -88,6 +89,58 @@ def test_references_read_in_jupyterlab(path):
     result = r"(?:thm|lem|cor|prop|def|asm|alg)-[\w-]+"
     for page, label in re.findall(rf"\]\((\S+\.ipynb)#({result})\)", prose):
         assert label in labels_of(path.parent / page)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_can_install_fedlib_and_folds_in_jupyterlab(path):
+    tidied = nbformat.read(path, 4)
+    tidy(tidied, configured_repository())
+    assert tidied == nbformat.read(path, 4), "Run `python -m fedbook.site.cells` on it."
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_open_cells_are_short_and_hold_no_plumbing(path):
+    for cell in code_cells(path):
+        if {"hide-input", "hide-cell"}.isdisjoint(cell.metadata.get("tags", [])):
+            assert len(cell.source.splitlines()) <= 30
+            assert not re.search(r"\b(say|show|slider|show_source)\(", cell.source)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_every_figure_and_table_outside_a_solution_has_its_caption(path):
+    for cell, after in pairwise(nbformat.read(path, 4).cells):
+        if {"hide-cell", "corpus-text"}.intersection(cell.metadata.get("tags", [])):
+            continue
+        shown = []
+        for data in (output.get("data", {}) for output in cell.get("outputs", [])):
+            page = data.get("text/html", "")
+            if "image/png" in data or 'class="slider' in page:
+                shown.append("Figure")
+            elif page.startswith("<table"):
+                shown.append("Table")
+        captions = re.findall(r"^\*\*(Figure|Table)\.\*\* ", after.source, re.M)
+        assert captions == shown, cell.source
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_citation_is_a_link_that_gives_its_entrys_year(path):
+    prose = "\n".join(prose_cells(path))
+    entries = (ROOT / "book/references.bib").read_text()
+    years = dict(re.findall(r"@\w+\{(\w+),.*?year *= \{(\d+)", entries, re.DOTALL))
+    cited = re.findall(r"\[([^]]*)\]\(\S*bibliography\.md#(\w+)\)", prose)
+    assert cited and "{cite" not in prose
+    assert cited == [(years[key], key) for _, key in cited]
+
+
+@pytest.mark.parametrize("path", CHAPTERS[9:], ids=lambda path: path.stem)
+def test_a_chapter_of_practice_ends_with_a_command_for_the_readers_data(path):
+    sections = "\n".join(prose_cells(path)).split("\n## ")
+    assert sections[-3].startswith("On your own data") and "```bash" in sections[-3]
+
+
+def test_no_page_or_record_names_a_folder_outside_the_repository():
+    files = [*NOTEBOOKS, *ROOT.glob("book/results/**/*.json")]
+    assert [path.name for path in files if "../shared" in path.read_text()] == []
 
 
 def test_the_site_numbers_chapters_as_their_files_do():

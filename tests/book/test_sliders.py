@@ -24,11 +24,13 @@ def test_each_frame_is_its_own_figure_and_text_stays_text(monkeypatch):
     sliders.slider('"<i>', [1, 4], draw, alt='"><i>', start=1)
     page = html.fromstring(shown[0]["text/html"])
     assert not page.xpath("//i")
+    assert page.xpath("//label")[0].text_content() == '"<i> = 4'
     frames = page.find_class("frame")
     assert ["hidden" in frame.attrib for frame in frames] == [True, False]
     for value, frame in zip([1, 4], frames, strict=True):
-        assert frame.text_content() == f'"<i> = {value}. <i>{value}'
-        assert frame.text_content() in shown[0]["text/plain"]
+        label, sentence = frame.get("data-label"), frame.text_content()
+        assert (label, sentence) == (f'"<i> = {value}', f"<i>{value}")
+        assert f"{label}. {sentence}" in shown[0]["text/plain"]
         packed = base64.b64decode(frame[0].get("src").split(",")[1])
         ours, true = (
             np.int16(Image.open(io.BytesIO(data)).convert("RGB"))

@@ -1,11 +1,17 @@
-"""What the site keeps on one line."""
+"""What the site makes of a notebook's page: captions, terms and punctuation."""
 
 import pytest
+from lxml import html
 
-from fedbook.site.typography import hold_together
+from fedbook.site.typography import typeset
 
 K = r'<span class="math notranslate nohighlight">\(K\)</span>'
 HELD = '<span class="unbroken">{}</span>'.format
+TITLE = '<h1><span class="section-number">4. </span>Title</h1>'
+CELL = '<div class="cell"><div class="cell_output">{}</div></div>'.format
+PICTURE = CELL('<a class="image-reference"><img src="a.png"/></a>')
+TABLE = '<table class="dataframe"><caption>{}</caption></table>'.format
+CAPTION = "<p><strong>{}.</strong> {}</p>".format
 
 
 @pytest.mark.parametrize(
@@ -14,8 +20,36 @@ HELD = '<span class="unbroken">{}</span>'.format
         (f"all {K} nodes", f"all {K} nodes"),
         (f"{K} or {K}. Then", f"{K} or {HELD(K + '.')} Then"),
         (f"({K} nodes, {K}),", f"{HELD('(' + K)} nodes, {HELD(K + '),')}"),
-        ("2 * 3<caption>A. * B</caption>", "2 * 3<caption>A. *&nbsp;B</caption>"),
     ],
 )
-def test_marks_stay_with_what_they_mark(body, expected):
-    assert hold_together(body) == expected
+def test_marks_stay_with_their_formula(body, expected):
+    assert typeset(body, {}) == expected
+
+
+def test_figures_and_tables_are_numbered_apart_and_origins_fold():
+    tables = CELL(TABLE("Recorded: &lt;b&gt;. * Best.") + TABLE("Quoted."))
+    body = [TITLE, PICTURE, CAPTION("Figure", "One."), tables]
+    body += [CAPTION("Table", "Ours."), CAPTION("Table", "Theirs.")]
+    body += [CELL(""), CAPTION("Figure", "Never drawn.")]
+    body += [PICTURE, CAPTION("Figure", "Two.")]
+    page = html.fromstring(typeset("".join(body), {}))
+    assert [caption.text_content() for caption in page.xpath("//figcaption")] == [
+        "Figure 4.1. One.",
+        "Table 4.1. Ours.",
+        "Table 4.2. Theirs.",
+        "Figure 4.2. Two.",
+    ]
+    assert "Never drawn" not in page.text_content()
+    assert page.xpath("//details/summary/text()") == ["Recorded", "Quoted"]
+    assert page.xpath("//details/text()") == ["Recorded: <b>.", "Quoted."]
+    assert page.xpath("//p[@class='key']/text()") == ["* Best."]
+
+
+def test_only_a_terms_first_use_in_prose_is_linked():
+    terms = {"Risk": ("#risk", "A loss."), "Excess risk": ("#excess", "More.")}
+    body = "<h2>Risk</h2><p><code>risk</code> A brisk excess\nrisk, risks, risk.</p>"
+    links = html.fromstring(typeset(body, terms)).xpath("//a")
+    assert [(a.text, a.get("href")) for a in links] == [
+        ("excess\nrisk", "#excess"),
+        ("risks", "#risk"),
+    ]

@@ -1,11 +1,12 @@
 """The website and the PDF. _config.yml loads this package as a Sphinx extension."""
 
+import re
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedbook.site.launch import launch_options
-from fedbook.site.typography import hold_together
+from fedbook.site.typography import typeset
 
 if TYPE_CHECKING:
     from sphinx.application import Sphinx
@@ -16,13 +17,19 @@ __all__: list[str] = []
 
 # Where a built site holds its own MathJax, if it has one.
 MATHJAX = "_static/mathjax/tex-chtml-full.js"
+_CITATION = re.compile(r"\[\d{4}\]\([\w./]*bibliography\.md#(\w+)\)")
+# Glossary entries that are everyday words too, so that a link could mislead.
+_EVERYDAY = {"Group", "Lag", "Paper", "Pool", "Profile", "Spread"}
 
 
 def setup(app: "Sphinx") -> dict[str, Any]:
     app.connect("config-inited", _add_launch_links)
     app.connect("config-inited", _carry_mathjax)
+    app.connect("config-inited", _carry_fonts)
+    app.connect("source-read", _cite)
     app.connect("env-updated", _let_links_reach_theorems)
     app.connect("html-page-context", _typeset)
+    app.connect("build-finished", _address_downloads)
     app.connect("autodoc-process-signature", _shorten_signature)
     app.connect("autodoc-process-docstring", _list_parameters)
     return {"parallel_read_safe": True}
@@ -35,12 +42,35 @@ def _add_launch_links(app: "Sphinx", config: "Config") -> None:
 
 def _carry_mathjax(app: "Sphinx", config: "Config") -> None:
     """Use the copy that `make` fetched, so that the site needs no other host."""
-    fetched = Path(app.outdir).parent / "mathjax/node_modules/mathjax"
+    fetched = Path(app.outdir).parent / "npm/node_modules/mathjax"
     if fetched.is_dir():
         folder = Path(app.outdir, MATHJAX).parent
         shutil.copytree(fetched / "es5", folder, dirs_exist_ok=True)
         shutil.copy(fetched / "LICENSE", folder)
         config.mathjax_path = MATHJAX.removeprefix("_static/")
+
+
+def _carry_fonts(app: "Sphinx", config: "Config") -> None:
+    """Likewise the fonts. Without them, book.css names the system's."""
+    for font in Path(app.outdir).parent.glob("npm/node_modules/@fontsource-variable/*"):
+        folder = Path(app.outdir, "_static/fonts", font.name)
+        unused = shutil.ignore_patterns("*opsz*", "*standard*", "*.json", "*.md")
+        shutil.copytree(font, folder, ignore=unused, dirs_exist_ok=True)
+        for sheet in ("wght.css", "wght-italic.css"):
+            app.add_css_file(f"fonts/{font.name}/{sheet}")
+
+
+def _cite(app: "Sphinx", page: str, source: list[str]) -> None:
+    """A citation is written as a link, since JupyterLab would show only its key."""
+    source[0] = _CITATION.sub(r"{cite:year}`\1`", source[0])
+
+
+def _address_downloads(app: "Sphinx", error: Exception | None) -> None:
+    """A downloaded notebook installs fedlib from the repository, if there is one."""
+    if url := app.config.html_theme_options.get("repository_url"):
+        blank, filled = rb"FEDLIB = \"\"", rf"FEDLIB = \"git+{url}\"".encode()
+        for notebook in Path(app.outdir, "_sources").rglob("*.ipynb"):
+            notebook.write_bytes(notebook.read_bytes().replace(blank, filled))
 
 
 def _let_links_reach_theorems(app: "Sphinx", env: "BuildEnvironment") -> None:
@@ -57,7 +87,21 @@ def _typeset(
     app: "Sphinx", page: str, template: str, context: dict[str, Any], tree: Any
 ) -> None:
     if "body" in context:
-        context["body"] = hold_together(context["body"])
+        is_chapter = context.get("page_source_suffix") == ".ipynb"
+        terms = _glossary(app, page) if is_chapter else {}
+        context["body"] = typeset(context["body"], terms)
+
+
+def _glossary(app: "Sphinx", page: str) -> dict[str, tuple[str, str]]:
+    """Each term's address from `page`, and the first sentence of its definition."""
+    terms = {}
+    for (kind, term), (home, label) in app.env.domaindata["std"]["objects"].items():
+        if kind == "term" and term not in _EVERYDAY:
+            entry = app.env.get_doctree(home).ids[label].parent
+            meaning = " ".join(entry.children[-1].astext().split())
+            address = f"{app.builder.get_relative_uri(page, home)}#{label}"
+            terms[term] = address, re.split(r"(?<=\.) ", meaning)[0]
+    return terms
 
 
 def _shorten_signature(

@@ -11,7 +11,7 @@ from bs4 import BeautifulSoup, Tag
 
 # Controls, and the code that the site folds away above its output.
 _NOT_PRINTED = (
-    "script, style, .headerlink, .toctree-wrapper, summary, .tag_hide-input details, "
+    "script, style, .headerlink, .toctree-wrapper, summary, .tag_hide-input .hide, "
     ".slider label, .slider .untrusted, .frame:not(:first-child, :last-child)"
 )
 

@@ -1,4 +1,4 @@
-"""The Binder and repository buttons: from the setting, the git remote, or absent."""
+"""The launch and repository buttons: from the setting, the git remote, or absent."""
 
 import re
 import subprocess
@@ -25,13 +25,14 @@ def launch_options(setting: str | None, source: Path) -> dict[str, Any]:
         )
     if not found:
         return {"launch_buttons": {}}
+    buttons = {"binderhub_url": "https://mybinder.org"}
+    # Colab opens the committed notebook, which knows only the setting's address.
+    if setting and found["host"].lower() == "github.com":
+        buttons["colab_url"] = "https://colab.research.google.com"
     return {
         "repository_url": f"https://{found['host'].lower()}/{found['path']}",
         "use_repository_button": True,
-        "launch_buttons": {
-            "binderhub_url": "https://mybinder.org",
-            "notebook_interface": "jupyterlab",
-        },
+        "launch_buttons": buttons | {"notebook_interface": "jupyterlab"},
     }
 
 

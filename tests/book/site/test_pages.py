@@ -153,7 +153,7 @@ def test_the_api_reference_has_every_stable_name(site):
 
 def test_a_slider_moves_by_keyboard_and_leaves_the_other_alone(page, address):
     page.goto(f"{address}/book/theory/07-privacy-and-communication.html")
-    shown = page.locator(".slider .frame:visible b")
+    shown = page.locator(".slider label b")
     other = shown.all_inner_texts()[0]
     control = page.get_by_role("slider", name="Bits B")
     control.press("Home")
