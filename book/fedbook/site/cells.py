@@ -28,7 +28,7 @@ if importlib.util.find_spec("fedbook") is None:
     if not FEDLIB:
         raise ModuleNotFoundError(
             "fedlib is not installed. In this cell, set FEDLIB to the "
-            "path of its wheel or of a clone of the book, and run it again."
+            "path of its wheel or of a clone of the book, and run it."
         )
     if "://" not in FEDLIB:
         FEDLIB = pathlib.Path(FEDLIB).expanduser().resolve().as_uri()
