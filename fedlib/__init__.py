@@ -43,6 +43,9 @@ def _turn_off_outside_calls() -> None:
 
 
 _turn_off_outside_calls()
+# A thread that spins while it waits takes the core from the one that it waits for,
+# whenever another program runs. PyTorch reads this once, when it is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 _LAZY = {
     "Experiment": "config",
