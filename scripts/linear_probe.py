@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy, normalize
 
+from fedbook.bridge.embedding import embed
 from fedlib.data import Example
-from fedlib.tasks import Outcome, Row, Task, TaskSpec, embed
+from fedlib.tasks import Outcome, Row, Task, TaskSpec
 
 # Each sentence's unit vector. Dozens of runs share them, so `embed_once` comes first.
 VECTORS: dict[str, torch.Tensor] = {}

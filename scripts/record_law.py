@@ -26,6 +26,7 @@ from fedbook.bridge import (
     measure_each,
     text_pool,
 )
+from fedbook.bridge.embedding import embed
 from fedlib import InputError
 from fedlib.data import load_corpus
 from fedlib.experiment import read_versioned, write_text
@@ -33,7 +34,6 @@ from fedlib.experiment.assembly import describe_environment
 from fedlib.paper import commit
 from fedlib.seeds import generator
 from fedlib.tasks import TaskSpec
-from fedlib.tasks.features import embed
 from fedlib.tasks.runtime import pick_device
 from fedlib.tasks.training import Recipe
 

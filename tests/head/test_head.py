@@ -15,11 +15,12 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import accuracy_score, f1_score
 
 import fedlib
+from fedbook.bridge.embedding import embed
 from fedlib import Experiment, InputError
 from fedlib.cli.train import train
 from fedlib.data.summary import state_folder
 from fedlib.federation.comparison import paired_interval
-from fedlib.tasks import FrozenEncoder, TaskSpec, embed
+from fedlib.tasks import FrozenEncoder, TaskSpec
 
 MINE = {"data": "mine.csv"}
 

@@ -49,7 +49,7 @@ def build_pool(corpus: Corpus, model: str, seed: int) -> Pool:
 
     The projection is fitted to the validation sentences, without their labels.
     """
-    from fedlib.tasks.features import embed  # Loads PyTorch.
+    from fedbook.bridge.embedding import embed  # Loads PyTorch.
 
     if len(corpus.labels) > MOST_CLASSES:
         raise InputError(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from transformers import AutoModel, AutoTokenizer
 
-from fedlib.tasks.features import embed
+from fedbook.bridge.embedding import embed
 
 
 @pytest.mark.parametrize("architecture", ["bert", "distilbert", "xlm-roberta"])
