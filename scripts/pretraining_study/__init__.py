@@ -1,0 +1,1 @@
+"""Pretraining as a dose: the study that chapter 15 opens with."""

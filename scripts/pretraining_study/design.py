@@ -1,0 +1,83 @@
+"""The study's runs and the rules of its verdicts, fixed before any test score was read.
+
+The sizes and the middle rates come from pilots that looked at validation alone.
+
+- "Random" is dose 0, and "pretrained" the largest dose.
+- Each arm tries three rates with the first seed. The best on validation is kept, and
+  the other seeds use it.
+- A run has converged if early stopping ended it, and has otherwise met its budget.
+- The findings, their 95% intervals and their margins are those of
+  book/fedbook/study/findings.py. They are judged on the paper's three settings.
+- A finding is undecidable if one of its runs has not learnt. A masked LM has learnt
+  if it beats the unigram model, and a classifier if it beats the majority class on
+  validation by ten points. The random centralized masked LM must reach a third of the
+  unigram perplexity.
+- A comparison of two trained rows is also undecidable on one seed.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+from .material import LANGUAGES, MAX_LENGTH
+
+# Passes over the pretraining text, and the middle one of each dose's three rates.
+DOSES = {0: 2e-3, 1: 2e-3, 5: 1e-3, 25: 5e-4}
+SEEDS = (0, 1, 2)
+SETTINGS = ("centralized", "iid", "non-iid")
+_BATCH = 16
+
+# Every run takes these, and at most `rounds` rounds.
+COMMON = {"batch_size": _BATCH, "micro_batch_size": 128, "patience": 10}
+TASKS: dict[str, dict[str, Any]] = {
+    "masked-lm": {"max_length": MAX_LENGTH, "mask_seeds": 3, "rounds": 300},
+    "classification": {"data": "plone", "languages": LANGUAGES, "max_length": 32}
+    | {"train_size": 256, "rounds": 100},
+}
+PRETRAINING = {
+    "init": "random",
+    "setting": "centralized",
+    "optimizer_state": "keep",
+    "lr": 3e-3,
+    "batch_size": 64,
+    "eval_size": 200,
+    "patience": None,
+}
+
+# Centralized runs that separate the causes of the federations' cost.
+CONTROLS: dict[str, dict[str, Any]] = {
+    # A batch from every client at once: a client's steps a round, on all the text.
+    "equal steps": {"setting": "centralized", "batch_size": _BATCH * len(LANGUAGES)},
+    "kept optimizer": {"setting": "centralized", "optimizer_state": "keep"},
+}
+# Our rounds are short, so ten of them may end a run that is still improving slowly.
+PATIENT = {"patience": 40, "rounds": 500}
+
+
+class Arm(NamedTuple):
+    """One way to train, from one dose. It may take the rate of the arm `rate_of`."""
+
+    task: str
+    dose: int
+    name: str
+    settings: dict[str, Any]
+    rate_of: str = ""
+
+    @property
+    def rates(self) -> list[float]:
+        middle = DOSES[self.dose if self.task == "masked-lm" else 0]
+        return [middle / 2, middle, middle * 2]
+
+
+def arms() -> Iterator[tuple[str, Arm]]:
+    """Every arm, the most important first, after its part of the record."""
+    ends = (min(DOSES), max(DOSES))
+    for dose, name in product(DOSES, SETTINGS):
+        yield "runs", Arm("masked-lm", dose, name, {"setting": name})
+    for dose, name in product(ends, CONTROLS):
+        yield "controls", Arm("masked-lm", dose, name, CONTROLS[name])
+    for dose, name in product(ends, SETTINGS):
+        yield "classification", Arm("classification", dose, name, {"setting": name})
+    for name in ("non-iid", "centralized", "iid"):
+        settings = {"setting": name, **PATIENT}
+        yield "controls", Arm("masked-lm", 0, f"patient {name}", settings, name)
