@@ -23,7 +23,6 @@ Sample = tuple[Any, ...]
 Learner = Callable[[Sample], Any]
 Loss = Callable[[Any, Any], Any]
 
-# A step is one point given to the learner, one loss, or one sum of two models.
 MAX_STEPS = 5_000_000
 
 
@@ -83,6 +82,9 @@ def exact_gap(
 
     Raises `InputError` on a bad argument, on a loss that is not finite, and if
     the samples, or the averages of their models, need more than 5,000,000 steps.
+    A step is one point given to the learner, one loss, or one sum of two models, so
+    two points allow `n` up to 17. `probabilities` must sum to 1: exactly if they
+    are Fractions, and within 1e-9 if one is a float.
 
     >>> coin = [0, 1], [Fraction(1, 2), Fraction(1, 2)]
     >>> exact_gap(*coin, max, lambda w, z: (w - z) ** 2, n=2, nodes=3)
@@ -99,7 +101,7 @@ def exact_risks(
     n: int,
     nodes: int = 1,
 ) -> Risks:
-    """The two terms of `exact_gap`, as the named tuple `(population, training)`."""
+    """The two terms of `exact_gap`: `.population` minus `.training` is `.gap`."""
     nodes = positive_integer("nodes", nodes)
     problem = Problem(points, probabilities, learner, loss, n)
     return _one_node(problem) if nodes == 1 else _many_nodes(problem, nodes)
@@ -203,13 +205,27 @@ def local_models(problem: Problem) -> tuple[dict[Vector, list[Number]], Any, boo
             row = visits[vector]
             for index, count in Counter(indices).items():
                 row[index] += chance * model_chance * count
-    if len(sizes := sorted({len(vector) for vector in visits})) > 1:
-        raise InputError(
-            f"Models of {sizes[0]} and {sizes[-1]} numbers cannot be averaged. "
-            "The learner must always return the same shape."
-        )
+    refuse_mixed_shapes(visits)
     inexact = isinstance(problem.chances[0], float)
     return visits, model, float in kinds or (inexact and Fraction not in kinds)
+
+
+def refuse_mixed_shapes(models: Iterable[Vector]) -> None:
+    """Models can be averaged only if they are equally long."""
+    if len(sizes := sorted(set(map(len, models)))) > 1:
+        raise InputError(
+            f"Models of {sizes[0]} and {sizes[-1]} numbers cannot be averaged. "
+            "All must have the same shape."
+        )
+
+
+def refuse_long(steps: int, what: str) -> None:
+    """Stop before an enumeration that would pass MAX_STEPS."""
+    if steps > MAX_STEPS:
+        raise InputError(
+            f"The enumeration is too large: {what} takes at least {steps:,} steps, and "
+            f"the limit is {MAX_STEPS:,} steps. Use fewer nodes or a smaller n."
+        )
 
 
 def law_of_others(
@@ -228,12 +244,7 @@ def law_of_others(
             # least models - 1 sums. That bound refuses long before the limit.
             to_add = left * len(merged) + math.comb(left, 2) * (models - 1)
             to_score = points * (len(merged) + left * (models - 1))
-            if (steps := spent + models * (to_add + to_score)) > MAX_STEPS:
-                raise InputError(
-                    f"The enumeration is too large: averaging {nodes:,} nodes takes at "
-                    f"least {steps:,} steps, and the limit is {MAX_STEPS:,} steps. "
-                    "Use fewer nodes or a smaller n."
-                )
+            refuse_long(spent + models * (to_add + to_score), "averaging the nodes")
         law = merged
     return law
 

@@ -14,11 +14,12 @@ from scipy.sparse import coo_array, csr_array
 from fedlib.errors import InputError
 from fedlib.theory.checks import non_negative_array, positive_integer, real_array
 from fedlib.theory.exact import (
-    MAX_STEPS,
     Learner,
     Problem,
     flattened,
     law_of_others,
+    refuse_long,
+    refuse_mixed_shapes,
 )
 
 # Floats this close, relative to the largest, are one value rounded in two ways.
@@ -52,9 +53,9 @@ def exact_information(
 ) -> Information:
     """I(average; Z_i) for each position i of one node, and I(average; its sample).
 
-    The arguments and the limit on size are those of `exact_gap`. Models count as
-    the same if they are equal. Floats count as equal if they differ by at most
-    1e-12 of the largest, since rounding would otherwise pass for information.
+    These are `.per_example` and `.sample`. The arguments and limits are those of
+    `exact_gap`. Equal models are the same, and floats are equal if they differ by at
+    most 1e-12 of the largest, since rounding would otherwise pass for information.
 
     >>> found = exact_information([0, 1], [0.5, 0.5], sum, n=2)
     >>> nats = (*found.per_example, found.sample)
@@ -83,11 +84,7 @@ def exact_information(
     by_sample = tables[problem.n]
     local = dict(zip(models, _sparse(by_sample).sum(axis=0).tolist(), strict=True))
     channel = _channel_to_average(local, nodes, len(problem.points))
-    if (steps := len(by_sample) * channel.nnz // len(models)) > MAX_STEPS:
-        raise InputError(
-            f"The enumeration is too large: the joint table takes {steps:,} steps, and "
-            f"the limit is {MAX_STEPS:,} steps. Use fewer nodes or a smaller n."
-        )
+    refuse_long(len(by_sample) * channel.nnz // len(models), "the joint table")
     found = [_information(_sparse(t) @ channel) for t in tables.values()]
     return Information(tuple(found[:-1]), found[-1])
 
@@ -153,8 +150,7 @@ def _channel_to_average(local: dict[Any, Any], nodes: int, points: int) -> csr_a
     if nodes == 1:
         cells = [(row, model, 1.0) for row, model in enumerate(local)]
     else:
-        if len({len(model) for model in local}) > 1:
-            raise InputError("To be averaged, all models must have the same shape.")
+        refuse_mixed_shapes(local)
         others = law_of_others(local, nodes, points)
         cells = [
             (row, tuple(map(add, model, total)), float(chance))

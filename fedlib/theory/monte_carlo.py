@@ -52,6 +52,9 @@ def simulate_gap(
 ) -> Simulation:
     """Estimate what `exact_risks` computes, for the plain average of `nodes` models.
 
+    `.gap`, `.population` and `.training` each have a `.value` and a standard `.error`,
+    from at least two `trials`. `.coupled` tells which method was used.
+
     The three functions work on arrays whose first axis has m independent rows:
 
     - `draw(rng, m)` gives m examples, of shape (m, ...). A label is one more column.

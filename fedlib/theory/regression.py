@@ -1,18 +1,26 @@
-"""The regression example of Barnes, Dytso and Poor (2022, Section 4).
+"""Least squares, whose gap has a formula: on random inputs, and on fixed ones.
 
-Each node fits Y = w0 X + noise by least squares, with X and the noise standard
-normal. No law here depends on w0, so a model is described by its error W - w0.
+In Section 4 of Barnes, Dytso and Poor (2022), each node fits Y = w0 X + noise, with X
+and the noise standard normal. No law there depends on w0, so a model is described by
+its error W - w0.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special, stats
 
 from fedlib.errors import InputError
-from fedlib.theory.checks import finite_number, positive_integer
+from fedlib.theory.checks import (
+    finite_number,
+    ordered_list,
+    positive_integer,
+    positive_number,
+    real_array,
+)
 
 # Past this many examples in all, rounding would swamp the information.
 MAX_EXAMPLES = 10**9
@@ -38,6 +46,64 @@ def regression_gap(n: int, nodes: int, dim: int = 1) -> float:
     alpha = 2 * dim / n
     beta = dim * (dim + 1) / (n * (n - dim - 1))
     return alpha / nodes + beta / nodes**2
+
+
+def fixed_design_gap(
+    inputs: Sequence[ArrayLike], step_size: float, local_steps: int, rounds: int
+) -> float:
+    """The expected gap of federated averaging, for least squares on fixed inputs.
+
+    `inputs` has one matrix X for each client, with a row for each of its n examples.
+    A local step is w -= step_size * X'(Xw - y) / n, and the server weighs clients
+    by n. The loss is the squared error, the labels have noise of variance 1, and
+    the risk is on fresh noise at the same inputs.
+
+    >>> round(fixed_design_gap([[[1, 0]], [[1, 1], [0, 1]]], 0.5, 1, 1), 6)
+    0.444444
+    """
+    clients = _client_matrices(inputs)
+    rate = positive_number("step_size", step_size)
+    steps = positive_integer("local_steps", local_steps)
+    rounds = positive_integer("rounds", rounds)
+    total, width = sum(map(len, clients)), clients[0].shape[1]
+    M = np.zeros((width, width))  # The share of each direction that a round fits.
+    for x in clients:
+        _, singular, directions = np.linalg.svd(x, full_matrices=False)
+        fitted = _fitted_share(rate * _denoised(singular) ** 2 / len(x), steps)
+        M += len(x) / total * (directions.T * fitted) @ directions
+    fitted = _fitted_share(_denoised(np.linalg.eigvalsh(M)), rounds)
+    return float(2 * fitted.sum() / total)
+
+
+def _client_matrices(inputs: Sequence[ArrayLike]) -> list[np.ndarray]:
+    """The checked inputs, rotated so that they have no more columns than rows."""
+    clients = [real_array("inputs", x) for x in ordered_list("inputs", inputs)]
+    for k, x in enumerate(clients):
+        if x.ndim != 2 or not x.size:
+            raise InputError(
+                "inputs must hold one matrix for each client, with a row for each "
+                f"example, but inputs[{k}] has shape {x.shape}."
+            )
+    if len(widths := sorted({x.shape[1] for x in clients})) > 1:
+        raise InputError(f"All inputs need the same number of columns, not {widths}.")
+    rotated = np.linalg.qr(np.vstack(clients).T).R.T
+    return np.split(rotated, np.cumsum([len(x) for x in clients[:-1]], dtype=int))
+
+
+def _fitted_share(share: np.ndarray, times: int) -> np.ndarray:
+    """1 - (1 - share)^times, precise also for a tiny share."""
+    with np.errstate(all="ignore"):
+        precise = -np.expm1(float(times) * np.log1p(-share))
+        fitted = np.where(share < 1, precise, 1 - (1 - share) ** float(times))
+    if not (abs(fitted) < 1e300).all():
+        raise InputError("Training diverges, and the gap overflows. Lower step_size.")
+    return fitted
+
+
+def _denoised(spectrum: np.ndarray) -> np.ndarray:
+    """Zero the values that are only rounding, which many steps would magnify."""
+    floor = 10 * len(spectrum) * np.finfo(float).eps * abs(spectrum).max()
+    return np.where(abs(spectrum) > floor, spectrum, 0)
 
 
 class Trials(NamedTuple):
@@ -76,8 +142,8 @@ def growing_federation(
 def regression_information(n: int, nodes: int) -> float:
     """I(the average of `nodes` models; one training example | w0), in nats.
 
-    Computed by quadrature, with a relative error below 1e-4. Needs n >= 3 and
-    n * nodes <= 1e9, and raises `InputError` otherwise.
+    The setting is that of `regression_gap`, in one dimension. Quadrature gives a
+    relative error below 1e-4. It needs n >= 3 and n * nodes <= 1e9.
 
     >>> round(regression_information(10, 1), 5)
     0.06201

@@ -15,7 +15,6 @@ from fedlib.errors import InputError
 from fedlib.theory.bounds import inverse_dual
 from fedlib.theory.checks import Number, distribution, finite_number, ordered_list
 from fedlib.theory.exact import (
-    MAX_STEPS,
     Learner,
     Loss,
     Problem,
@@ -24,6 +23,8 @@ from fedlib.theory.exact import (
     dot,
     flattened,
     local_models,
+    refuse_long,
+    refuse_mixed_shapes,
     shaped_like,
 )
 
@@ -178,25 +179,20 @@ class _Server:
             for visits, n in zip(self.visits, self.sizes, strict=True)
         ]
         self._example, self._as_float = examples[0], any(floats)
-        self._size = len(flattened(self._example))
+        self._flat = flattened(self._example)
 
     def combinations(
         self, laws: Sequence[dict[Vector, Any]]
     ) -> Iterator[tuple[tuple[Vector, ...], Number]]:
         """Every choice of one model a node, with its chance."""
         steps_each = sum(1 + len(problem.points) for problem in self.problems)
-        if math.prod(map(len, laws)) * steps_each > MAX_STEPS:
-            raise InputError(
-                f"The enumeration is too large: combining {len(laws):,} nodes' models "
-                f"takes over {MAX_STEPS:,} steps. Use fewer nodes or a smaller n."
-            )
+        refuse_long(math.prod(map(len, laws)) * steps_each, "combining the models")
         for choice in product(*(law.items() for law in laws)):
             models, chances = zip(*choice, strict=True)
             yield models, math.prod(chances)
 
     def average(self, models: Sequence[Vector]) -> Any:
-        if set(map(len, models)) != {self._size}:
-            raise InputError("To be averaged, all models must have the same shape.")
+        refuse_mixed_shapes([self._flat, *models])
         entries = (dot(self.weights, column) for column in zip(*models, strict=True))
         numbers = map(float, entries) if self._as_float else entries
         return shaped_like(self._example, numbers)
