@@ -1,23 +1,23 @@
 """The protocol of Weller et al. (2022): its settings, its runs and its tables."""
 
-from fedlib.paper.bootstrap import Interval as Interval
-from fedlib.paper.bootstrap import interval as interval
-from fedlib.paper.bootstrap import resampled_scores as resampled_scores
-from fedlib.paper.execution import execute as execute
-from fedlib.paper.records import commit as commit
 from fedlib.paper.records import load_result as load_result
 from fedlib.paper.records import read_record as read_record
 from fedlib.paper.records import record_path as record_path
 from fedlib.paper.records import write_record as write_record
 from fedlib.paper.results import Chosen as Chosen
+from fedlib.paper.results import Interval as Interval
 from fedlib.paper.results import choose as choose
 from fedlib.paper.results import chosen_rates as chosen_rates
 from fedlib.paper.results import identity as identity
+from fedlib.paper.results import interval as interval
+from fedlib.paper.results import resampled_scores as resampled_scores
 from fedlib.paper.results import results_table as results_table
 from fedlib.paper.runs import DESIGNS as DESIGNS
 from fedlib.paper.runs import STUDY as STUDY
 from fedlib.paper.runs import Run as Run
 from fedlib.paper.runs import by_table as by_table
+from fedlib.paper.runs import commit as commit
+from fedlib.paper.runs import execute as execute
 from fedlib.paper.runs import list_runs as list_runs
 from fedlib.paper.runs import refuse_stale as refuse_stale
 from fedlib.paper.table import AVERAGE as AVERAGE

@@ -2,23 +2,18 @@
 
 import json
 import math
-import subprocess
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from fedlib.chapters import book_root
 from fedlib.errors import InputError, first_line
 from fedlib.experiment import Result, read_versioned, write_text
 from fedlib.experiment.result import FORMAT, ExampleOutcome
-from fedlib.paper.runs import Run
+from fedlib.paper.runs import ORIGIN, UNKNOWN, Run
 
-_ORIGIN = "origin.json"
-_UNKNOWN = "unknown"
 # At the paper's scale, a masked-LM table's outcomes would fill gigabytes.
 _MOST_GROUPS = 500
 
@@ -52,25 +47,6 @@ def pooled(result: Result, most: int | None = None) -> Result:
     return result.model_copy(update={"outcomes": outcomes})
 
 
-def commit() -> str:
-    """The checkout's commit, which ends in -dirty if a file has changed since."""
-    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
-    # An installed package may lie inside somebody else's repository.
-    if (book_root() / ".git").exists():
-        with suppress(OSError, subprocess.CalledProcessError):
-            return subprocess.check_output(command, cwd=book_root(), text=True).strip()
-    return _UNKNOWN
-
-
-def write_origin(run: Run, command: str) -> None:
-    """Save the command and commit that execute a run, for its later record."""
-    path = run.folder / _ORIGIN
-    origin = {"format": FORMAT, "command": command, "commit": commit()}
-    if path.exists() and read_versioned(path).keys() != origin.keys():
-        raise InputError(f"{path} was not written by fedlib. Move it away.")
-    write_text(path, json.dumps(origin, indent=2) + "\n")
-
-
 def record_path(runs: Sequence[Run], folder: Path) -> Path:
     """Where one table's record goes. A file there that is no record is refused."""
     path = folder / f"{runs[0].experiment.task}-{runs[0].corpus}.json"
@@ -99,9 +75,9 @@ def read_record(path: Path) -> list[Result]:
 
 
 def _entry(run: Run) -> dict[str, Any]:
-    result, path = load_result(run.folder), run.folder / _ORIGIN
+    result, path = load_result(run.folder), run.folder / ORIGIN
     origin = read_versioned(path) if path.exists() else {}
-    entry = {name: origin.get(name, _UNKNOWN) for name in ("command", "commit")}
+    entry = {name: origin.get(name, UNKNOWN) for name in ("command", "commit")}
     entry |= json.loads(result.model_dump_json(exclude={"format"}))
     for step in entry["history"]:
         del step["train_seconds"]

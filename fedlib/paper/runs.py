@@ -1,19 +1,35 @@
-"""The runs behind each of the paper's tables, and the state of each."""
+"""The runs behind each of the paper's tables: list them, and execute them."""
 
+import json
 import re
+import subprocess
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
+from fedlib.chapters import book_root
 from fedlib.data import CORPORA, identify
-from fedlib.errors import InputError
-from fedlib.experiment import Experiment, read_versioned
-from fedlib.experiment.run_folder import check
+from fedlib.errors import InputError, RunError, first_line
+from fedlib.experiment import Experiment, read_versioned, write_text
+from fedlib.experiment.result import FORMAT
+from fedlib.experiment.run_folder import as_started, check
 from fedlib.paper.table import NO_SCORES, SETTINGS, UNTRAINED
 
+CHAPTERS = {
+    "classification": "12-classification",
+    "masked-lm": "13-masked-language-modelling",
+    "translation": "14-translation",
+}
+# Beside a run: the command and commit that executed it, for its later record.
+ORIGIN, UNKNOWN = "origin.json", "unknown"
 _RATES = (1e-4, 5e-5, 1e-5)
 # What a setting has no use for: only non-IID and local clients have languages to mix.
 _UNUSED = {"iid": {"mix": None}, "centralized": {"mix": None, "label_skew": None}}
@@ -188,3 +204,76 @@ def _run_name(experiment: Experiment) -> str:
     trained = f"{experiment.setting}-lr{experiment.lr}"
     how = trained if experiment.rounds else UNTRAINED
     return f"{experiment.init}-{how}-seed{experiment.seed}"
+
+
+def execute(run: Run, command: str) -> None:
+    """Leave the run in its folder, and the executed chapter beside it."""
+    if not (find_spec("papermill") and find_spec("ipykernel")):
+        raise InputError("A table needs papermill. Install fedlib's `book` extra.")
+    notebook = run.folder.with_name(f"{run.folder.name}.ipynb")
+    try:
+        notebook.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(notebook.with_name(f".{run.folder.name}.lock"), timeout=0):
+            if notebook.exists() and not _was_executed_for(run, notebook):
+                raise RunError(f"{notebook} is not this run's notebook. Move it away.")
+            _write_origin(run, command)
+            _papermill(run, notebook)
+    except Timeout:
+        raise RunError("Another process is executing it.") from None
+    except OSError as error:
+        raise RunError(f"Cannot write {notebook}: {error.strerror}.") from None
+    if run.state() != "done":
+        raise RunError(f"The chapter stopped before the run finished. See {notebook}.")
+
+
+def commit() -> str:
+    """The checkout's commit, which ends in -dirty if a file has changed since."""
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    # An installed package may lie inside somebody else's repository.
+    if (book_root() / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            return subprocess.check_output(command, cwd=book_root(), text=True).strip()
+    return UNKNOWN
+
+
+def _write_origin(run: Run, command: str) -> None:
+    path = run.folder / ORIGIN
+    origin = {"format": FORMAT, "command": command, "commit": commit()}
+    if path.exists() and read_versioned(path).keys() != origin.keys():
+        raise InputError(f"{path} was not written by fedlib. Move it away.")
+    write_text(path, json.dumps(origin, indent=2) + "\n")
+
+
+def _was_executed_for(run: Run, notebook: Path) -> bool:
+    with suppress(ValueError, LookupError, TypeError):
+        metadata = json.loads(notebook.read_bytes())["metadata"]
+        return Path(metadata["papermill"]["parameters"]["out"]).name == run.folder.name
+    return False
+
+
+def _papermill(run: Run, notebook: Path) -> None:
+    import papermill
+    from jupyter_client import kernelspec, manager
+
+    class OwnKernel(manager.AsyncKernelManager):
+        # With no folders to search, "python3" is this interpreter and no other.
+        kernel_spec_manager = kernelspec.KernelSpecManager(kernel_dirs=[])
+
+    chapter = book_root() / "book/practice" / f"{CHAPTERS[run.experiment.task]}.ipynb"
+    # papermill fills in any {name} that it finds in a path.
+    paths = [str(p).replace("{", "{{").replace("}", "}}") for p in (chapter, notebook)]
+    try:
+        papermill.execute_notebook(
+            *paths,
+            as_started(run.experiment).model_dump(mode="json") | {"compare": False},
+            kernel_manager_class=OwnKernel,
+            kernel_name="python3",
+            start_timeout=600,
+            progress_bar=False,
+            stderr_file=sys.stderr,  # The training bar.
+        )
+    except papermill.PapermillExecutionError as error:
+        cause = error.evalue.strip().partition("\n")[0].rstrip(".")
+        raise RunError(f"{error.ename}: {cause}. See {notebook}.") from None
+    except RuntimeError as error:  # The kernel died, as it does without memory.
+        raise RunError(f"{first_line(error)}. See {notebook}.") from None

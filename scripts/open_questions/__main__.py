@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
+from fedlib import paper
 from fedlib.errors import InputError, RunError
 from fedlib.experiment import write_text
 from fedlib.experiment.assembly import describe_environment
 from fedlib.experiment.result import FORMAT, read_versioned
-from fedlib.paper import records
 
 from . import plan
 from .corpus import balanced
@@ -42,7 +42,7 @@ def record(path: Path) -> None:
         if stored.get(name) != value:
             raise InputError(f"{path} has another {name}. Choose another --out.")
     done = stored["runs"]
-    commit = records.commit()
+    commit = paper.commit()
     heading["commit"] = stored.get("commit", commit)
 
     def measure(run: plan.Run) -> plan.Run:

@@ -149,7 +149,7 @@ def test_an_interrupted_record_resumes(tmp_path, monkeypatch):
         return {"validation": [0, experiment.lr]}
 
     monkeypatch.setattr(command, "observe", pretend)
-    monkeypatch.setattr(command.records, "commit", lambda: "abc")
+    monkeypatch.setattr(command.paper, "commit", lambda: "abc")
     monkeypatch.setattr(plan, "SCHEDULE", plan.SCHEDULE[:2])
     with pytest.raises(KeyboardInterrupt):
         command.record(path)

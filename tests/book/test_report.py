@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from fedlib import InputError
 from fedlib.experiment.result import ExampleOutcome
-from fedlib.paper.bootstrap import interval, resampled_scores
+from fedlib.paper import interval, resampled_scores
 from fedlib.report import check_parameters, display, experiment_from
 
 OWN_CELL = "# Parameters: edit them here.\n"

@@ -16,8 +16,8 @@ from fedlib.chapters import book_root
 from fedlib.cli.main import cli
 from fedlib.data import identify
 from fedlib.experiment import profiles
-from fedlib.paper import execution, records
-from fedlib.paper.bootstrap import resampled_scores
+from fedlib.paper import commit, records, resampled_scores
+from fedlib.paper import runs as execution
 from fedlib.paper.records import pooled
 from fedlib.paper.results import results_table
 from fedlib.paper.runs import by_table, list_runs
@@ -162,7 +162,7 @@ def test_a_record_gives_its_runs_table_and_intervals_and_no_text(finished):
         assert resampled_scores(stored[-1]) == pytest.approx(
             resampled_scores(whole[-1]), rel=1e-3
         )
-        assert stored[0].commit == records.commit()
+        assert stored[0].commit == commit()
         assert stored[0].command.startswith("fedlib table study --")
         assert "--train-size 4" in stored[0].command
         text = path.read_text()
@@ -238,7 +238,7 @@ def test_a_changed_profile_outdates_its_record(monkeypatch):
 
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)
 def test_a_recorded_run_says_where_it_came_from(path, monkeypatch):
-    monkeypatch.setattr("fedlib.paper.bootstrap.RESAMPLES", 0)
+    monkeypatch.setattr("fedlib.paper.results.RESAMPLES", 0)
     for result in records.read_record(path):
         assert re.fullmatch("[0-9a-f]{7,40}", result.commit)
         assert re.fullmatch("[0-9a-f]{64}", result.data["digest"])

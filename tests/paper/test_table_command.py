@@ -18,7 +18,8 @@ import fedlib
 from fedbook.study import your_tables
 from fedlib import InputError, RunError
 from fedlib.cli.main import cli
-from fedlib.paper import as_text, execution
+from fedlib.paper import as_text
+from fedlib.paper import runs as execution
 from fedlib.paper.runs import list_runs
 
 
@@ -221,7 +222,7 @@ def test_a_stopped_command_takes_its_run_with_it(stand_in, tmp_path, stop):
         "time.sleep(120)"
     )
     program = (
-        "import pathlib, signal, fedlib.cli.main, fedlib.paper.execution as execution\n"
+        "import pathlib, signal, fedlib.cli.main, fedlib.paper.runs as execution\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "execution.book_root = pathlib.Path\n"
         "fedlib.cli.main.main()"

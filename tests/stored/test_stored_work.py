@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 import fedlib
 from fedlib.cli.train import train
 from fedlib.deploy import Loopback
-from fedlib.paper.bootstrap import resampled_scores
+from fedlib.paper import resampled_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* kept no digest")
 

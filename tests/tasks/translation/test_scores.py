@@ -11,7 +11,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
 import fedlib
-from fedlib.paper.bootstrap import resampled_scores
+from fedlib.paper import resampled_scores
 from fedlib.tasks import metrics
 
 TOKENIZERS = {"fr": "13a", "ja": "ja-mecab", "zh": "zh"}
