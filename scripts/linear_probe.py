@@ -33,6 +33,7 @@ class LinearProbe(Task):
         # Not Task's own, which would load the encoder again for every run.
         self.spec, self.labels = spec, spec.labels
         self.device, self.bf16, self.fast = torch.device("cpu"), False, False
+        self.on_cuda, self.fitting = False, {}
         self.places = {text: place for place, text in enumerate(VECTORS)}
         self.vectors = torch.stack(list(VECTORS.values()))
         width = self.vectors.shape[1]

@@ -61,7 +61,6 @@ _PAPER: dict[str, dict[str, Any]] = {
         "model": "distilbert/distilbert-base-multilingual-cased",
         "patience": 10,
         "batch_size": 30,
-        "micro_batch_size": 10,
         "mask_seeds": 5,
     },
     "translation": {
@@ -69,14 +68,12 @@ _PAPER: dict[str, dict[str, Any]] = {
         "model": "facebook/m2m100_418M",
         "patience": 5,
         "batch_size": 32,
-        "micro_batch_size": 2,
     },
     "classification": {
         "data": "xglue-nc",
         "model": "FacebookAI/xlm-roberta-base",
         "patience": 5,
         "batch_size": 32,
-        "micro_batch_size": 8,
     },
 }
 # From a pretrained start, and from a random one.

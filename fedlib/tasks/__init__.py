@@ -12,7 +12,6 @@ from fedlib.tasks.classification import Classification as Classification
 from fedlib.tasks.directions import find_direction as find_direction
 from fedlib.tasks.directions import speaking as speaking
 from fedlib.tasks.frozen import FrozenEncoder as FrozenEncoder
-from fedlib.tasks.lora import add_adapters as add_adapters
 from fedlib.tasks.masked_lm import MaskedLM as MaskedLM
 from fedlib.tasks.metrics import bleu as bleu
 from fedlib.tasks.metrics import chrf as chrf

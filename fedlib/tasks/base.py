@@ -1,6 +1,7 @@
 """What a task provides: a model, a loss, and sums for its metric."""
 
 import inspect
+import math
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -31,7 +32,6 @@ from fedlib.tasks.runtime import (
     indices_by,
     pick_device,
     seeded,
-    to_device,
     uses_bf16,
 )
 
@@ -108,6 +108,11 @@ class Task(ABC):
         self._token_types = _token_types(self.tokenizer, self.model)
         listed = fast.supports(config, self.fast_architectures)
         self.fast = spec.fast_path and listed and not self._token_types
+        # Packing suits a CPU. A GPU takes transformers' own, fused layers.
+        self.packs = self.fast and self.device.type == "cpu"
+        self.on_cuda = self.device.type == "cuda"
+        # The most examples that CUDA's memory allows, by whether gradients are on.
+        self.fitting: dict[bool, int] = {}
         # Whether padding leaves a text's result alone, and the fewest tokens to pass.
         self.can_pad, self._shortest = True, 1
         self.model.to(self.device)
@@ -142,11 +147,12 @@ class Task(ABC):
 
     def micro_batches(self, rows: Sequence[Row], most: int) -> list[list[int]]:
         """Cut rows into micro-batches of at most `most`, given by their indices."""
-        cut = end_to_end if self.fast else by_length
-        batches = []
+        training, batches = torch.is_grad_enabled(), []
+        cut = by_length if training and not (self.packs or self.on_cuda) else end_to_end
+        most_tokens = math.inf if self.on_cuda else most * TOKENS_AN_EXAMPLE
+        lengths = [max(len(row.tokens), len(row.targets) * training) for row in rows]
         for group in indices_by(map(self.batch_key, rows)).values():
-            lengths = [len(rows[index].tokens) for index in group]
-            for batch in cut(lengths, most, most * TOKENS_AN_EXAMPLE):
+            for batch in cut([lengths[index] for index in group], most, most_tokens):
                 batches.append([group[index] for index in batch])
         return batches
 
@@ -263,7 +269,9 @@ class Task(ABC):
         return self.tensor([row + [value] * (width - len(row)) for row in rows])
 
     def tensor(self, values: Sequence[Any]) -> torch.Tensor:
-        return to_device(torch.tensor(values, dtype=torch.long), self.device)
+        """Integers on the device, sent without waiting for CUDA to finish its work."""
+        numbers = torch.tensor(values, dtype=torch.long)
+        return numbers.to(self.device, non_blocking=self.on_cuda)
 
     @torch.no_grad()
     def try_model(self, forward: Callable[[list[Row]], torch.Tensor]) -> None:
@@ -306,8 +314,6 @@ def _token_types(tokenizer: Any, model: Any) -> Callable[[int], list[int]] | Non
         return None
     middle = len(types) // 2
     marks = sample["special_tokens_mask"]
-    before, after = (
-        types[: sum(marks[:middle])],
-        types[len(types) - sum(marks[middle:]) :],
-    )
+    before = types[: sum(marks[:middle])]
+    after = types[len(types) - sum(marks[middle:]) :]
     return lambda n: before + [types[middle]] * (n - len(before + after)) + after

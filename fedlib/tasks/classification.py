@@ -43,7 +43,7 @@ class Classification(Task):
         return cross_entropy(self.logits(rows), labels, reduction="sum")
 
     def logits(self, rows: Sequence[Row]) -> torch.Tensor:
-        if not self.fast:
+        if not self.packs:
             return self.forward(rows)
         texts = [row.tokens for row in rows]
         first = encoder.states_at(self.model, texts, [[0]] * len(rows))

@@ -12,7 +12,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,12 +24,10 @@ from fedlib.errors import InputError
 from fedlib.tasks.base import Row, TaskSpec
 from fedlib.tasks.classification import Classification
 from fedlib.tasks.fast import ENCODERS
+from fedlib.tasks.fast.encoder import layers_of, parts_of
 
 # The mean outweighs the token's own state by this much, and still fits in float16.
 _GAIN = 1024
-# A model's layers, and a layer's values and the merging of its attention heads.
-_BERT = ("encoder.layer", "attention.self.value", "attention.output.dense")
-_DISTILBERT = ("transformer.layer", "attention.v_lin", "attention.out_lin")
 _TEXTS_A_SAVE = 256
 
 
@@ -130,10 +127,8 @@ class FrozenEncoder(Classification):
 @contextmanager
 def _cache(name: str) -> Iterator[sqlite3.Connection]:
     """Embeddings give their texts away, so only the account's owner can read these."""
-    path, place = (
-        state_folder() / "fedlib" / "embeddings" / f"{name}.sqlite",
-        ":memory:",
-    )
+    path = state_folder() / "fedlib" / "embeddings" / f"{name}.sqlite"
+    place = ":memory:"
     with suppress(OSError):  # With nowhere to write, each run embeds anew.
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         path.touch(mode=0o600)
@@ -162,26 +157,26 @@ def _read_the_mean(model: Any) -> tuple[nn.Linear, float]:
     )
     distilled, causal = kind == "distilbert", model.config.to_dict().get("is_decoder")
     if kind in (*ENCODERS, "camembert", "electra") and not causal:
-        _add_averaging_layer(model, *(_DISTILBERT if distilled else _BERT))
+        _add_averaging_layer(model)
     for module in inner:
         # Small inputs pass through tanh, and positive ones through DistilBERT's ReLU.
         _set_diagonal(module, module.in_features**-0.5, float(distilled))
     return last, float(distilled)
 
 
-def _add_averaging_layer(model: Any, stack: str, value: str, merge: str) -> None:
+def _add_averaging_layer(model: Any) -> None:
     """Queries and keys of zero attend to all tokens alike."""
-    layers = attrgetter(stack)(model.base_model)
-    if attrgetter(merge)(layers[-1]).weight.diagonal().eq(_GAIN).all():  # It has one.
-        return
+    layers = layers_of(model)
+    if parts_of(model, layers[-1]).output.weight.diagonal().eq(_GAIN).all():
+        return  # It has one.
     layer = copy.deepcopy(layers[-1])
     for module in layer.modules():
         if isinstance(module, nn.Linear):
             _set_diagonal(module, 0)
         elif isinstance(module, nn.LayerNorm):
             module.reset_parameters()
-    _set_diagonal(attrgetter(value)(layer), 1)
-    _set_diagonal(attrgetter(merge)(layer), _GAIN)
+    _set_diagonal(parts_of(model, layer).value, 1)
+    _set_diagonal(parts_of(model, layer).output, _GAIN)
     layers.append(layer)
     model.config.num_hidden_layers = len(layers)
 

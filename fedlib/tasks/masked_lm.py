@@ -102,18 +102,22 @@ class MaskedLM(Task):
         if not rows:
             return torch.zeros(0, device=self.device, requires_grad=True)
         targets = self.tensor([token for row in rows for token in row.targets])
-        if self.fast:
-            states = encoder.states_at(
-                self.model,
-                [row.tokens for row in rows],
-                [row.positions for row in rows],
-            )
-            features = encoder.word_features(self.model, states)
-            return token_losses(self.model.get_output_embeddings(), features, targets)
+        if self.packs:
+            texts, positions = [r.tokens for r in rows], [r.positions for r in rows]
+            states = encoder.states_at(self.model, texts, positions)
+        elif self.fast:
+            body = self.model.base_model(**self.inputs(rows))
+            states = self._at_masks(body.last_hidden_state, rows)
+        else:
+            logits = self._at_masks(self.forward(rows), rows)
+            return cross_entropy(logits, targets, reduction="none")
+        features = encoder.word_features(self.model, states)
+        return token_losses(self.model.get_output_embeddings(), features, targets)
+
+    def _at_masks(self, padded: torch.Tensor, rows: Sequence[Row]) -> torch.Tensor:
         texts = [index for index, row in enumerate(rows) for _ in row.positions]
         places = [at for row in rows for at in row.positions]
-        read = self.forward(rows)[self.tensor(texts), self.tensor(places)]
-        return cross_entropy(read, targets, reduction="none")
+        return padded[self.tensor(texts), self.tensor(places)]
 
 
 def _perplexities(sums: np.ndarray) -> np.ndarray:

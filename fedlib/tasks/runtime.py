@@ -80,11 +80,6 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
     return precision == "bf16" or (precision == "auto" and native)
 
 
-def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Send a tensor without waiting for a CUDA device to finish its work."""
-    return tensor.to(device, non_blocking=device.type == "cuda")
-
-
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Seed dropout and initialisation, then give the caller's state back."""
@@ -124,10 +119,12 @@ def by_length(
     return batches
 
 
-def end_to_end(lengths: Sequence[int], most: int, most_tokens: int) -> list[list[int]]:
-    """Group indices into full batches, for a model that pads nothing."""
+def end_to_end(
+    lengths: Sequence[int], most: int, most_tokens: float
+) -> list[list[int]]:
+    """Group indices into full batches, for where padding costs little or nothing."""
     batches: list[list[int]] = []
-    room = 0
+    room = 0.0
     for index in sorted(range(len(lengths)), key=lengths.__getitem__):
         if not batches or len(batches[-1]) == most or lengths[index] > room:
             batches.append([])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +10,10 @@ import torch
 from fedlib.seeds import generator
 from fedlib.tasks.base import Outcome, Row, Task
 from fedlib.tasks.runtime import seeded
+
+Found = TypeVar("Found")
+# Scoring keeps no activations, so CUDA takes far more examples than it trains on.
+_SCORED_ON_CUDA = 128
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ def train_locally(
     """
     rng, noise = np.random.default_rng(seed), generator(seed, "prepare")
     weights: dict[str, Any] = trainable(task.model)
-    total_loss, total_targets = 0.0, 0
+    losses, targets = [], 0
     task.model.train()
     with seeded(seed, task.device):
         for _ in range(recipe.local_epochs):
@@ -61,31 +65,51 @@ def train_locally(
             for start in range(0, len(rows), recipe.batch_size):
                 chosen = order[start : start + recipe.batch_size]
                 batch = task.prepare([rows[i] for i in chosen], noise)
-                total_loss += _set_gradient(task, batch, recipe.micro_batch_size)
-                total_targets += sum(len(row.targets) for row in batch)
+                losses.append(_set_gradient(task, batch, recipe.micro_batch_size))
+                targets += sum(len(row.targets) for row in batch)
                 if extra_gradient:
                     for name, weight in weights.items():
                         weight.grad += extra_gradient(name, weight.detach())
                 optimizer.step()
                 on_step(len(batch))
-    return total_loss / max(total_targets, 1)
+    # Read once, since each read waits for a GPU to finish its work.
+    return sum(torch.stack(losses).tolist()) / targets if targets else 0.0
 
 
-def _set_gradient(task: Task, batch: Sequence[Row], micro_batch_size: int) -> float:
+def _set_gradient(task: Task, batch: Sequence[Row], most: int) -> torch.Tensor:
     """Set the gradient of the batch's mean loss, and return its summed loss."""
-    for parameter in trainable(task.model).values():
-        # An optimizer would skip a parameter with no gradient, and its decay too.
-        if parameter.grad is None:
-            parameter.grad = torch.empty_like(parameter)
-        parameter.grad.zero_()
     targets = sum(len(row.targets) for row in batch)
-    total = torch.zeros((), device=task.device)
-    for indices in task.micro_batches(batch, micro_batch_size):
-        with task.autocast():
-            loss = task.loss_sum([batch[index] for index in indices])
-        (loss / max(targets, 1)).backward()
-        total += loss.detach()
-    return total.item()
+
+    def attempt(micro_batches: list[list[int]]) -> torch.Tensor:
+        for weight in trainable(task.model).values():
+            # An optimizer would skip a weight with no gradient, and its decay too.
+            if weight.grad is None:
+                weight.grad = torch.empty_like(weight)
+            weight.grad.zero_()
+        total = torch.zeros((), device=task.device)
+        for indices in micro_batches:
+            with task.autocast():
+                loss = task.loss_sum([batch[index] for index in indices])
+            (loss / max(targets, 1)).backward()
+            total += loss.detach()
+        return total
+
+    return _within_memory(task, batch, most, attempt)
+
+
+def _within_memory(
+    task: Task, rows: Sequence[Row], most: int, work: Callable[[list[list[int]]], Found]
+) -> Found:
+    """`work` on the micro-batches of `rows`, which are halved until they fit a GPU."""
+    training = torch.is_grad_enabled()
+    while True:
+        batches = task.micro_batches(rows, min(most, task.fitting.get(training, most)))
+        try:
+            return work(batches)
+        except torch.OutOfMemoryError:
+            if (largest := max(map(len, batches), default=1)) == 1:
+                raise
+            task.fitting[training] = largest // 2
 
 
 def full_gradient(
@@ -111,10 +135,15 @@ def evaluate(
     """The outcome of each row, in the order given. The test set is `final`."""
     task.model.eval()
     judge = task.final_outcomes if final else task.outcomes
-    outcomes: dict[int, Outcome] = {}
-    with task.autocast():
-        for indices in task.micro_batches(rows, batch_size):
+
+    def attempt(micro_batches: list[list[int]]) -> list[Outcome]:
+        outcomes: dict[int, Outcome] = {}
+        for indices in micro_batches:
             found = judge([rows[index] for index in indices])
             outcomes.update(zip(indices, found, strict=True))
             on_step(len(indices))
-    return [outcomes[index] for index in range(len(rows))]
+        return [outcomes[index] for index in range(len(rows))]
+
+    most = max(batch_size, _SCORED_ON_CUDA) if task.on_cuda else batch_size
+    with task.autocast():
+        return _within_memory(task, rows, most, attempt)

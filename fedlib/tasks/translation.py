@@ -1,7 +1,7 @@
 """Translation with any encoder-decoder model, scored by sacreBLEU."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from fedlib.errors import InputError
 from fedlib.tasks import directions, fast, metrics
 from fedlib.tasks.base import Outcome, Row, Task, TaskSpec
 from fedlib.tasks.directions import Pair
-from fedlib.tasks.fast.seq2seq import decode_greedily, target_states
+from fedlib.tasks.fast.t5 import decode_greedily, target_states
 from fedlib.tasks.fast.vocabulary import token_losses
-from fedlib.tasks.runtime import TOKENS_AN_EXAMPLE, by_length, end_to_end, indices_by
+from fedlib.tasks.runtime import indices_by
 
 _PADDING = -100
 # None of these settings changes which token a greedy search takes.
@@ -77,9 +77,7 @@ class Translation(Task):
 
     def encode(self, examples: Sequence[Example]) -> list[Row]:
         rows: dict[int, Row] = {}
-        for name, places in indices_by(
-            example.language for example in examples
-        ).items():
+        for name, places in indices_by(each.language for each in examples).items():
             first_sight = name not in self._directions
             pairs = self._encode_direction([examples[at] for at in places], name)
             rows.update(zip(places, pairs, strict=True))
@@ -121,17 +119,12 @@ class Translation(Task):
         pretrained = self.spec.init == "pretrained"
         return directions.untaught(names, self.model.config) if pretrained else []
 
-    def micro_batches(self, rows: Sequence[Row], most: int) -> list[list[int]]:
-        """A step of decoding costs much the same for few rows, so fill each batch."""
-        if not self.can_pad:
-            return super().micro_batches(rows, most)
-        training = torch.is_grad_enabled()
-        lengths = [max(len(r.tokens), len(r.targets) * training) for r in rows]
-        cut = by_length if training and not self.fast else end_to_end
-        return cut(lengths, most, most * TOKENS_AN_EXAMPLE)
+    def batch_key(self, row: Row) -> Hashable:
+        """A step of decoding costs much the same for few rows, so scoring pads too."""
+        return None if self.can_pad else len(row.tokens)
 
     def loss_sum(self, rows: Sequence[Any]) -> torch.Tensor:
-        if self.fast:
+        if self.packs:
             states = target_states(self.model, rows)
             targets = self.tensor([token for row in rows for token in row.targets])
             head = self.model.get_output_embeddings()
@@ -148,19 +141,34 @@ class Translation(Task):
         """The model's translation of each row, on one line."""
         model, end = self.model.eval(), self.tokenizer.eos_token_id
         limits = [length_limit(row, self.max_length) for row in rows]
-        if self.fast and is_greedy(model.generation_config, end):
+        if self.packs and is_greedy(model.generation_config, end):
             written = decode_greedily(model, rows, limits, end)
         else:
-            written = generate(model, self.inputs(rows), rows, limits, end)
+            written = self._generate(rows, limits, end)
         texts = self.tokenizer.batch_decode(written, skip_special_tokens=True)
         return [metrics.one_line(text) for text in texts]
+
+    def _generate(
+        self, rows: Sequence[Pair], limits: list[int], end: int
+    ) -> list[list[int]]:
+        """Each row's translation, without its opening and its end."""
+        first = self.tensor([[*row.direction.opening, -1][1] for row in rows])
+        forcing = _EachRow(first, self.tensor(limits), end)
+        written = self.model.generate(
+            **self.inputs(rows),
+            decoder_start_token_id=[row.direction.opening[0] for row in rows],
+            logits_processor=LogitsProcessorList([forcing]),
+        )
+        texts = [
+            [*tokens[len(row.direction.opening) :], end]
+            for row, tokens in zip(rows, written.tolist(), strict=True)
+        ]
+        return [tokens[: tokens.index(end)] for tokens in texts]
 
     def outcomes(self, rows: Sequence[Any]) -> list[Outcome]:
         texts = self.translate(rows)
         counts: dict[int, list[float]] = {}
-        for language, places in indices_by(
-            row.direction.target for row in rows
-        ).items():
+        for language, places in indices_by(r.direction.target for r in rows).items():
             references = [rows[at].reference for at in places]
             hypotheses = [texts[at] for at in places]
             found = metrics.count_matches(hypotheses, references, language)
@@ -213,36 +221,14 @@ class _EachRow(LogitsProcessor):
     `forced_bos_token_id` and `max_length` hold one value for the whole batch.
     """
 
-    def __init__(self, rows: Sequence[Pair], limits: list[int], end: int) -> None:
-        self.first = torch.tensor([[*row.direction.opening, -1][1] for row in rows])
-        self.limits, self.end = torch.tensor(limits), end
+    def __init__(self, first: torch.Tensor, limits: torch.Tensor, end: int) -> None:
+        self.first, self.limits, self.end = first, limits, end
 
     def __call__(self, written: Any, scores: Any) -> Any:
         step = written.shape[1]
+        # The token that each row must write now, or -1.
         forced = self.first if step == 1 else (self.limits == step) * (self.end + 1) - 1
-        beams = len(scores) // len(forced)
-        forced = forced.repeat_interleave(beams).to(scores.device)
-        rows = (forced >= 0).nonzero()[:, 0]
-        scores[rows] = -torch.inf
-        scores[rows, forced[rows]] = 0
-        return scores
-
-
-def generate(
-    model: Any,
-    inputs: Mapping[str, torch.Tensor],
-    rows: Sequence[Pair],
-    limits: list[int],
-    end: int,
-) -> list[list[int]]:
-    """Each row's translation, without its opening and its end."""
-    written = model.generate(
-        **inputs,
-        decoder_start_token_id=[row.direction.opening[0] for row in rows],
-        logits_processor=LogitsProcessorList([_EachRow(rows, limits, end)]),
-    )
-    texts = [
-        [*tokens[len(row.direction.opening) :], end]
-        for row, tokens in zip(rows, written.tolist(), strict=True)
-    ]
-    return [tokens[: tokens.index(end)] for tokens in texts]
+        forced = forced.repeat_interleave(len(scores) // len(forced))[:, None]
+        token = forced.clamp(min=0)
+        kept = scores.gather(1, token).masked_fill(forced >= 0, 0)
+        return scores.masked_fill(forced >= 0, -torch.inf).scatter_(1, token, kept)

@@ -24,11 +24,11 @@ def paper(task, data=None, **changes):
 @pytest.mark.parametrize(
     ("task", "data", "languages", "sizes", "rounds", "patience", "batch"),
     [
-        ("masked-lm", "europarl", 8, (20000, 5000), (100, 200), 10, (30, 10)),
-        ("masked-lm", "un", 6, (50000, 5000), (100, 200), 10, (30, 10)),
-        ("translation", "mtnt", 2, (5605, None), (25, 50), 5, (32, 2)),
-        ("translation", "un", 3, (10000, 5000), (25, 50), 5, (32, 2)),
-        ("classification", "xglue-nc", 5, (8000, 1000), (10, 50), 5, (32, 8)),
+        ("masked-lm", "europarl", 8, (20000, 5000), (100, 200), 10, 30),
+        ("masked-lm", "un", 6, (50000, 5000), (100, 200), 10, 30),
+        ("translation", "mtnt", 2, (5605, None), (25, 50), 5, 32),
+        ("translation", "un", 3, (10000, 5000), (25, 50), 5, 32),
+        ("classification", "xglue-nc", 5, (8000, 1000), (10, 50), 5, 32),
     ],
 )
 def test_the_values(corpora, task, data, languages, sizes, rounds, patience, batch):
@@ -37,7 +37,7 @@ def test_the_values(corpora, task, data, languages, sizes, rounds, patience, bat
         assert len(made.languages) == languages
         assert (made.train_size, made.eval_size) == sizes
         assert (made.rounds, made.replace(init="random").rounds) == rounds
-        assert (made.batch_size, made.micro_batch_size) == batch
+        assert made.batch_size == batch
         assert (made.patience, made.lr, made.layers) == (patience, 5e-5, None)
         assert (made.optimizer, made.local_epochs, made.max_length) == ("adamw", 1, 512)
         assert (made.device, made.precision) == ("auto", "auto")
@@ -57,7 +57,7 @@ def test_the_manual_gives_the_profiles_values():
     page = Path(__file__).parents[2] / "book/reference/paper-scale.md"
     text = page.read_text().replace("`", "")
     tasks = [paper(task) for task in ("masked-lm", "translation", "classification")]
-    for name in ("model", "data", "patience", "batch_size", "micro_batch_size"):
+    for name in ("model", "data", "patience", "batch_size"):
         assert " | ".join([name, *(str(getattr(t, name)) for t in tasks)]) in text
     for init in ("pretrained", "random"):
         rounds = [str(task.replace(init=init).rounds) for task in tasks]

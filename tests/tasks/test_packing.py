@@ -9,8 +9,6 @@ from fedlib.tasks.fast.packing import Packing, attend, attention_groups, dropout
 from fedlib.tasks.fast.vocabulary import token_losses
 from fedlib.tasks.runtime import by_length, end_to_end, seeded
 
-CPU = torch.device("cpu")
-
 
 @pytest.mark.parametrize("seed", range(5))
 def test_attention_equals_that_of_each_text_alone(seed):
@@ -19,8 +17,8 @@ def test_attention_equals_that_of_each_text_alone(seed):
     query = torch.randn(sum(asking), 6).double().requires_grad_()
     pairs = torch.randn(2, sum(offering), 6).double().requires_grad_()
     bias = torch.randn(2, 60, 60).double().requires_grad_()
-    groups = attention_groups(offering, CPU)
-    packings = [Packing(lengths, groups, CPU) for lengths in (asking, offering)]
+    groups = attention_groups(offering)
+    packings = [Packing(lengths, groups) for lengths in (asking, offering)]
     ours, alone = attend(query, *pairs, *packings, 2, 0.7, 0.0, bias), []
     for q, (k, v) in zip(query.split(asking), pairs.split(offering, 1), strict=True):
         by_head = [x.view(-1, 2, 3).transpose(0, 1) for x in (q, k, v)]

@@ -1,7 +1,8 @@
 """Faster ways to compute what transformers computes, for the models listed here.
 
 Any other model takes transformers' own forward pass, as does every model under another
-release of transformers or with `fast_path` off. The tests compare the two paths.
+release of transformers or with `fast_path` off. Texts are packed only on a CPU. The
+tests compare the two paths.
 """
 
 from typing import Any
@@ -10,7 +11,7 @@ import transformers
 from packaging.specifiers import SpecifierSet
 
 ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta")
-ENCODER_DECODERS = ("t5", "mt5", "m2m_100")
+ENCODER_DECODERS = ("t5", "mt5")
 # The fast paths call the models' inner modules, which any release may rearrange.
 TRANSFORMERS = SpecifierSet("==5.27.*")
 

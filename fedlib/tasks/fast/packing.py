@@ -9,21 +9,18 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from fedlib.tasks.runtime import by_length, to_device
+from fedlib.tasks.runtime import by_length
 
 
-def attention_groups(lengths: Sequence[int], device: torch.device) -> list[list[int]]:
-    """Which texts attend together. A GPU prefers more padding to more calls."""
-    pass_cost = 32 if device.type == "cpu" else 1024
-    return by_length(lengths, len(lengths), pass_cost=pass_cost)
+def attention_groups(lengths: Sequence[int]) -> list[list[int]]:
+    """Which texts attend together."""
+    return by_length(lengths, len(lengths), pass_cost=32)
 
 
 class Packing:
     """Moves the tokens of texts with these `lengths` to padded groups, and back."""
 
-    def __init__(
-        self, lengths: Sequence[int], groups: Sequence[list[int]], device: torch.device
-    ) -> None:
+    def __init__(self, lengths: Sequence[int], groups: Sequence[list[int]]) -> None:
         sizes = np.array(lengths)
         starts = sizes.cumsum() - sizes
         real = [np.arange(sizes[group].max()) < sizes[group, None] for group in groups]
@@ -34,11 +31,9 @@ class Packing:
         ]
         source = np.concatenate(sources, axis=None)
         filled = np.flatnonzero(np.concatenate(real, axis=None))
-        self.padding = [to_device(torch.from_numpy(~mask), device) for mask in real]
-        self._source = to_device(torch.from_numpy(source), device)
-        self._slot = to_device(
-            torch.from_numpy(filled[source[filled].argsort()]), device
-        )
+        self.padding = [torch.from_numpy(~mask) for mask in real]
+        self._source = torch.from_numpy(source)
+        self._slot = torch.from_numpy(filled[source[filled].argsort()])
 
     def padded(self, states: torch.Tensor, heads: int) -> list[torch.Tensor]:
         """Each group's states, as [texts, heads, longest, width of a head]."""
@@ -68,7 +63,7 @@ def attend(
 ) -> torch.Tensor:
     """Attention within each text. Both packings must share their groups.
 
-    `bias`, of shape [heads or 1, longest query, longest key], adds to the scores.
+    `bias`, of shape [heads, longest query, longest key], adds to the scores.
     `rate` is the dropout on the attention weights.
     """
     mixed = []
@@ -92,7 +87,7 @@ def dropout(states: torch.Tensor, rate: float) -> torch.Tensor:
 
     PyTorch's generator seeds each mask, so `seeded` governs these masks too.
     """
-    if states.device.type != "cpu" or not 0 < rate < 1:
+    if not 0 < rate < 1:
         return torch.nn.functional.dropout(states, rate)
     size, seed = states.numel(), int(torch.randint(1 << 62, ()))
     draws = np.random.SFC64(seed).random_raw((size + 1) // 2).view(np.uint32)[:size]

@@ -55,15 +55,16 @@ def folders(tiny_t5, tiny_m2m):
     return dict(zip(KINDS, built, strict=True))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize(
+    ("kind", "fast"), [*product(KINDS[:3], [True, False]), ("m2m", False)]
+)
 def test_steps_match_a_plain_loop(kind, fast, folders, examples):
     task = load(folders[kind])
-    assert task.fast
+    assert task.packs == (kind != "m2m")
     assert (kind == "gated") <= (
         task.model.lm_head.weight is not task.model.get_input_embeddings().weight
     )
-    task.fast, rows = fast, task.encode(examples)
+    task.packs, rows = fast, task.encode(examples)
     model = hf.AutoModelForSeq2SeqLM.from_pretrained(folders[kind]).train()
     features = [{"input_ids": row.tokens, "labels": row.targets} for row in rows]
     batch = hf.DataCollatorForSeq2Seq(task.tokenizer)(features)
@@ -89,7 +90,7 @@ def test_steps_match_a_plain_loop(kind, fast, folders, examples):
 @pytest.mark.parametrize("kind", ["t5", "m2m"])
 def test_lora_gets_the_plain_gradients_and_nothing_else_moves(kind, folders, examples):
     tasks = [load(folders[kind], lora_rank=2) for _ in range(2)]
-    tasks[1].fast = False
+    tasks[1].packs = False
     for task in tasks:
         train(task, task.encode(examples), Recipe(1e-3, 6, optimizer="sgd"))
     fast, plain = (trainable(task.model) for task in tasks)
@@ -131,8 +132,7 @@ def test_a_row_stops_at_its_own_limit_in_any_batch(beams, folders, examples):
     del rows[0].tokens[2:-1], rows[1].tokens[5:-1]
     task.tokenizer.batch_decode = lambda rows, **_: [str(len(row)) for row in rows]
     # The language token and the end make up the limits of 19, 28 and 47.
-    for task.fast in (True, False):
-        assert translate(task, rows, 3) == ["17", "26", "45"]
+    assert translate(task, rows, 3) == ["17", "26", "45"]
     assert translate(task, rows[:1], 1) == ["17"]
 
 
@@ -149,26 +149,14 @@ def test_the_models_own_search_is_kept_and_can_be_saved(folders, tmp_path):
     search.save_pretrained(tmp_path)
 
 
-def test_m2m_skips_layers_in_training_only(tiny_m2m, examples):
-    task = load(tiny_m2m(encoder_layerdrop=1.0, decoder_layerdrop=1.0))
-    rows, losses = task.encode(examples[:2]), {}
-    for training, task.fast in product((True, False), repeat=2):
-        task.model.train(training)
-        losses[training, task.fast] = task.loss_sum(rows).item()
-    assert losses[True, True] == pytest.approx(losses[True, False], rel=1e-5)
-    assert losses[False, True] == pytest.approx(losses[False, False], rel=1e-5)
-    assert losses[True, True] != pytest.approx(losses[False, True], rel=1e-3)
-
-
-@pytest.mark.parametrize("kind", ["tiny_t5", "tiny_m2m"])
-def test_dropout_is_seeded_and_as_strong_as_the_plain_one(kind, request, examples):
-    task = load(request.getfixturevalue(kind)(0.3), max_length=16)
+def test_dropout_is_seeded_and_as_strong_as_the_plain_one(tiny_t5, examples):
+    task = load(tiny_t5(0.3), max_length=16)
     rows = task.encode(examples[:4])
     task.model.train()
 
     @torch.no_grad()
     def losses(fast, count):
-        task.fast = fast
+        task.packs = fast
         with seeded(derive_seed(0, "dropout")):
             return torch.stack([task.loss_sum(rows) for _ in range(count)])
 
