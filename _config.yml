@@ -17,7 +17,7 @@ parse:
   myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
 
 html:
-  home_page_in_navbar: true
+  home_page_in_navbar: false
   favicon: book/_static/mark.svg
 
 # For the launch buttons, and for the cell with which a notebook installs fedlib.

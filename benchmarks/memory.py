@@ -1,6 +1,9 @@
 """Execute chapters as Binder would, and record the most memory that each takes.
 
 python -m benchmarks.memory 13 14 --out book/results/memory.json
+
+With no chapter named, it runs them all. It sets MEM_LIMIT to 2 GiB, without enforcing
+it, and samples the kernel and all its child processes 50 times a second.
 """
 
 import json
@@ -100,10 +103,12 @@ def short_name(stem: str) -> str:
 
 
 def table(record: dict[str, Any]) -> str:
+    """The manual's table: chapters that hold a GiB or more, or that shrink."""
     rows = [
         f"| {short_name(name)} | {found['held_mib']:,} | {found['resident_mib']:,} "
         f"| {found['smaller_settings'] or 'None'} |"
         for name, found in sorted(record["chapters"].items())
+        if found["held_mib"] >= 1024 or found["smaller_settings"]
     ]
     heading = "| Chapter | Held (MiB) | Resident (MiB) | Smaller settings |"
     return "\n".join([heading, "|---|---|---|---|", *rows])

@@ -1,6 +1,8 @@
 """Record the one-round head beside fine-tuning by FedAvg, on three corpora.
 
 Every run has fedlib's default rate, and keeps its best round on validation.
+AfriSenti is a table of text, language, label and split. Ours has 500 training, 125
+validation and 250 test tweets in each of four languages.
 """
 
 import argparse

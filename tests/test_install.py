@@ -1,12 +1,14 @@
 """The package works away from its checkout, from a wheel and from a git URL."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
+import nbformat
 import pytest
 
 from fedlib import Result
@@ -37,6 +39,19 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
+def run_a_downloaded_chapter(python, package, folder):
+    """Its own cell installs fedlib, once it is told where from."""
+    chapter = nbformat.read(ROOT / "book/theory/03-averaging-models.ipynb", 4)
+    [install] = (cell for cell in chapter.cells if cell.id == "install")
+    install.source = re.sub(r"FEDLIB = \".*", f"FEDLIB = '{package}'", install.source)
+    nbformat.write(chapter, folder / "downloaded.ipynb")
+    # The libraries are borrowed, so pip is to fetch nothing.
+    offline = "PIP_NO_DEPS=1 PIP_NO_BUILD_ISOLATION=0 PIP_IGNORE_INSTALLED=1".split()
+    path = f"PATH={python.parent}{os.pathsep}{os.environ['PATH']}"
+    papermill = [python, "-m", "papermill", "downloaded.ipynb", "executed.ipynb"]
+    call("env", *offline, path, *papermill, cwd=folder)
+
+
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_train_and_book_work_when_installed(package, tmp_path):
     litter = shutil.ignore_patterns(
@@ -48,8 +63,7 @@ def test_train_and_book_work_when_installed(package, tmp_path):
     # Borrow this environment's libraries. Its link to the checkout is not followed.
     [site] = (tmp_path / "env/lib").glob("python*/site-packages")
     (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    options = ("--no-deps", "--no-build-isolation", "--ignore-installed")
-    call(python, "-m", "pip", "install", *options, package(source), cwd=tmp_path)
+    run_a_downloaded_chapter(python, package(source), tmp_path)
     shutil.rmtree(source)
     where = call(python, "-c", "import fedbook; print(fedbook.__file__)", cwd=tmp_path)
     assert Path(where).resolve().parent == site.resolve() / "fedbook"

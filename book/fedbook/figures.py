@@ -28,9 +28,8 @@ def drawable(name: str, instead: str) -> str:
     font = get_font(findfont(FontProperties()))
     if not all(font.get_char_index(ord(letter)) for letter in name):
         return instead
-    return (name if len(name) <= 22 else f"{name[:11]}…{name[-10:]}").replace(
-        "$", r"\$"
-    )
+    short = name if len(name) <= 22 else f"{name[:11]}…{name[-10:]}"
+    return short.replace("$", r"\$")
 
 
 def learning_curves(results: Sequence[Result], baseline: float | None = None) -> Figure:
@@ -42,17 +41,11 @@ def learning_curves(results: Sequence[Result], baseline: float | None = None) ->
     fig, axes = figure(1, len(starts), sharey=True, squeeze=False)
     for ax, start in zip(axes[0], starts, strict=True):
         for result in (r for r in results if r.config["init"] == start):
-            rounds = [
-                result.initial_validation,
-                *(r.validation for r in result.history),
-            ]
+            rounds = [entry.validation for entry in result.history]
+            scores = [score.average for score in (result.initial_validation, *rounds)]
             setting = result.config["setting"]
-            scores = [score.average for score in rounds]
-            ax.plot(
-                scores,
-                label=SETTING_NAMES.get(setting, "Local"),
-                **SETTING_LOOKS[setting],
-            )
+            label = SETTING_NAMES.get(setting, "Local")
+            ax.plot(scores, label=label, **SETTING_LOOKS[setting])
         if baseline is not None:
             ax.axhline(baseline, color="black", ls=":", label="Majority class")
         ax.set(title=f"{start.capitalize()} start", xlabel="Round")
@@ -89,10 +82,7 @@ def draw_partitions(
 def _draw_client(
     ax: Any, shard: Corpus, left: float, width: float, colors: Mapping[str, str]
 ) -> None:
-    frame: dict[str, Any] = {
-        "boxstyle": "round,pad=0,rounding_size=0.02",
-        "fill": False,
-    }
+    frame: Any = {"boxstyle": "round,pad=0,rounding_size=0.02", "fill": False}
     ax.add_patch(FancyBboxPatch((left + 0.015, 0.02), width - 0.03, 0.63, **frame))
     columns = max(1, round(math.sqrt(len(shard.train) * width)))
     rows = math.ceil(len(shard.train) / columns)

@@ -1,7 +1,6 @@
 """Smaller settings for a chapter that runs under a memory limit, as on Binder."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -47,23 +46,15 @@ def memory_limit(root: Path = Path("/")) -> int | None:
     if stated.isdecimal() and int(stated):
         return int(stated)
     limits = []
-    for file in _limit_files(root):
-        with suppress(OSError, ValueError):  # It is absent, or says "max".
-            limits.append(int(file.read_text()))
+    with suppress(OSError):  # Not Linux.
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            top = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            group = PurePosixPath(path.lstrip("/"))
+            for folder in (group, *group.parents):  # The groups above bind it too.
+                with suppress(OSError, ValueError):  # It is absent, or says "max".
+                    limits.append(int((top / folder / name).read_text()))
     return min(limits, default=None)
-
-
-def _limit_files(root: Path) -> Iterator[Path]:
-    """Those of this process's control group and of all above it, which bind it too."""
-    try:
-        lines = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:  # Not Linux.
-        return
-    for line in lines:
-        _, controllers, path = line.split(":", 2)
-        group = PurePosixPath(path.lstrip("/"))
-        for folder in (group, *group.parents):
-            if not controllers:
-                yield root / "sys/fs/cgroup" / folder / "memory.max"
-            elif "memory" in controllers.split(","):
-                yield root / "sys/fs/cgroup/memory" / folder / "memory.limit_in_bytes"

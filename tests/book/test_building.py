@@ -29,7 +29,7 @@ def shown_in(picture):
 
 def test_the_pictures_show_todays_numbers():
     today = pictures.numbers(ROOT)
-    assert len(today["pretraining"]) == 6
+    assert len(today["pretraining"]) == 7 and len(today["one-round"]) == 12
     for name, panels in pictures.FILES.items():
         shown = shown_in(ROOT / pictures.FOLDER / name)
         for panel in panels:
@@ -73,12 +73,15 @@ def test_launch_links_come_from_a_remote_that_binder_can_reach(remote, url, tmp_
     options = launch_options("", clone_with(remote, tmp_path))
     assert options.get("repository_url") == url
     assert bool(options["launch_buttons"]) is bool(url)
+    assert "colab_url" not in options["launch_buttons"]
 
 
 @needs_git
 def test_the_setting_wins_and_another_projects_remote_is_ignored(tmp_path):
     clone_with("git@github.com:other/project.git", tmp_path)
-    assert launch_options(REPOSITORY, tmp_path)["repository_url"] == REPOSITORY
+    options = launch_options(REPOSITORY, tmp_path)
+    assert options["repository_url"] == REPOSITORY
+    assert "colab_url" in options["launch_buttons"]
     with pytest.raises(InputError, match=r"repository\.url"):
         launch_options("name", tmp_path)
     (tmp_path / "postBuild").unlink()
@@ -87,7 +90,7 @@ def test_the_setting_wins_and_another_projects_remote_is_ignored(tmp_path):
 
 def one_chapter_book(folder):
     """The real Makefile and package, and a chapter whose stored output is stale."""
-    for name in ("fedlib", "scripts", "book/_static"):
+    for name in ("fedlib", "scripts", "book/_static", "book/results"):
         shutil.copytree(ROOT / name, folder / name)
     for name in ("Makefile", "_config.yml", "book/references.bib"):
         shutil.copy(ROOT / name, folder / name)
@@ -102,7 +105,8 @@ def one_chapter_book(folder):
         outputs=[nbformat.v4.new_output("stream", text="Stale number")],
     )
     notebook = nbformat.read(ROOT / pictures.CHAPTER, 4)
-    notebook.cells = [nbformat.v4.new_markdown_cell("# Probe"), code]
+    [install] = (cell for cell in notebook.cells if cell.id == "install")
+    notebook.cells = [nbformat.v4.new_markdown_cell("# Probe"), install, code]
     (folder / page).parent.mkdir()
     nbformat.write(notebook, folder / pictures.CHAPTER)
     return folder / f"_build/html/{page}.html"
@@ -129,6 +133,8 @@ def test_make_book_serves_fresh_numbers_or_none_and_needs_no_npm(tmp_path):
     text = page.read_text("utf-8")
     assert "<td>61.7</td>" in text and "Stale number" not in text
     assert f"/v2/gh/owner/name/HEAD?urlpath=lab/tree/{pictures.CHAPTER}" in text
+    download = nbformat.read(tmp_path / "_build/html/_sources" / pictures.CHAPTER, 4)
+    assert f'FEDLIB = "git+{REPOSITORY}"' in download.cells[1].source
     picture = tmp_path / "_build/executed" / pictures.FOLDER / "pretraining.png"
     assert shown_in(picture) == {"pretraining": {"Random, IID": 61.7}}
 

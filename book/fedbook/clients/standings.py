@@ -57,11 +57,9 @@ def compare_clients(results: Mapping[str, Result]) -> list[Standing]:
     if not all(results[way].outcomes for way in WAYS):
         raise InputError("A run has no outcomes.json, so no scores by client.")
     # With one name for every language, each of a client's examples counts equally.
+    blank = {"language": ""}
     found = {
-        way: {
-            o.index: o.model_copy(update={"language": ""})
-            for o in results[way].outcomes
-        }
+        way: {o.index: o.model_copy(update=blank) for o in results[way].outcomes}
         for way in WAYS
     }
     places = defaultdict(list)

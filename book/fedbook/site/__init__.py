@@ -3,29 +3,25 @@
 import re
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from sphinx.application import Sphinx
+from sphinx.config import Config
+from sphinx.environment import BuildEnvironment
 
 from fedbook.site.launch import launch_options
 from fedbook.site.typography import typeset
-
-if TYPE_CHECKING:
-    from sphinx.application import Sphinx
-    from sphinx.config import Config
-    from sphinx.environment import BuildEnvironment
-
-__all__: list[str] = []
 
 # Where a built site holds its own MathJax, if it has one.
 MATHJAX = "_static/mathjax/tex-chtml-full.js"
 _CITATION = re.compile(r"\[\d{4}\]\([\w./]*bibliography\.md#(\w+)\)")
 # Glossary entries that are everyday words too, so that a link could mislead.
-_EVERYDAY = {"Group", "Lag", "Paper", "Pool", "Profile", "Spread"}
+_EVERYDAY = {"Certificate", "Group", "Lag", "Paper", "Profile", "Spread"}
 
 
-def setup(app: "Sphinx") -> dict[str, Any]:
+def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("config-inited", _add_launch_links)
-    app.connect("config-inited", _carry_mathjax)
-    app.connect("config-inited", _carry_fonts)
+    app.connect("config-inited", _carry_assets)
     app.connect("source-read", _cite)
     app.connect("env-updated", _let_links_reach_theorems)
     app.connect("html-page-context", _typeset)
@@ -35,24 +31,20 @@ def setup(app: "Sphinx") -> dict[str, Any]:
     return {"parallel_read_safe": True}
 
 
-def _add_launch_links(app: "Sphinx", config: "Config") -> None:
+def _add_launch_links(app: Sphinx, config: Config) -> None:
     options = config.html_theme_options
     options |= launch_options(options.get("repository_url"), Path(app.srcdir))
 
 
-def _carry_mathjax(app: "Sphinx", config: "Config") -> None:
-    """Use the copy that `make` fetched, so that the site needs no other host."""
-    fetched = Path(app.outdir).parent / "npm/node_modules/mathjax"
-    if fetched.is_dir():
+def _carry_assets(app: Sphinx, config: Config) -> None:
+    """Use the MathJax and fonts that `make` fetched, and so need no other host."""
+    packages = Path(app.outdir).parent / "npm/node_modules"
+    if (fetched := packages / "mathjax").is_dir():
         folder = Path(app.outdir, MATHJAX).parent
         shutil.copytree(fetched / "es5", folder, dirs_exist_ok=True)
         shutil.copy(fetched / "LICENSE", folder)
         config.mathjax_path = MATHJAX.removeprefix("_static/")
-
-
-def _carry_fonts(app: "Sphinx", config: "Config") -> None:
-    """Likewise the fonts. Without them, book.css names the system's."""
-    for font in Path(app.outdir).parent.glob("npm/node_modules/@fontsource-variable/*"):
+    for font in packages.glob("@fontsource-variable/*"):
         folder = Path(app.outdir, "_static/fonts", font.name)
         unused = shutil.ignore_patterns("*opsz*", "*standard*", "*.json", "*.md")
         shutil.copytree(font, folder, ignore=unused, dirs_exist_ok=True)
@@ -60,12 +52,12 @@ def _carry_fonts(app: "Sphinx", config: "Config") -> None:
             app.add_css_file(f"fonts/{font.name}/{sheet}")
 
 
-def _cite(app: "Sphinx", page: str, source: list[str]) -> None:
+def _cite(app: Sphinx, page: str, source: list[str]) -> None:
     """A citation is written as a link, since JupyterLab would show only its key."""
     source[0] = _CITATION.sub(r"{cite:year}`\1`", source[0])
 
 
-def _address_downloads(app: "Sphinx", error: Exception | None) -> None:
+def _address_downloads(app: Sphinx, error: Exception | None) -> None:
     """A downloaded notebook installs fedlib from the repository, if there is one."""
     if url := app.config.html_theme_options.get("repository_url"):
         blank, filled = rb"FEDLIB = \"\"", rf"FEDLIB = \"git+{url}\"".encode()
@@ -73,7 +65,7 @@ def _address_downloads(app: "Sphinx", error: Exception | None) -> None:
             notebook.write_bytes(notebook.read_bytes().replace(blank, filled))
 
 
-def _let_links_reach_theorems(app: "Sphinx", env: "BuildEnvironment") -> None:
+def _let_links_reach_theorems(app: Sphinx, env: BuildEnvironment) -> None:
     """MyST takes only headings in `[words](page.ipynb#label)`, so add the theorems.
 
     Chapters cite one another so because JupyterLab can follow such a link.
@@ -83,16 +75,14 @@ def _let_links_reach_theorems(app: "Sphinx", env: "BuildEnvironment") -> None:
         anchors.setdefault(label, (0, label, label))  # Line, id and default words.
 
 
-def _typeset(
-    app: "Sphinx", page: str, template: str, context: dict[str, Any], tree: Any
-) -> None:
+def _typeset(app: Sphinx, page: str, template: str, context: Any, tree: Any) -> None:
     if "body" in context:
         is_chapter = context.get("page_source_suffix") == ".ipynb"
         terms = _glossary(app, page) if is_chapter else {}
         context["body"] = typeset(context["body"], terms)
 
 
-def _glossary(app: "Sphinx", page: str) -> dict[str, tuple[str, str]]:
+def _glossary(app: Sphinx, page: str) -> dict[str, tuple[str, str]]:
     """Each term's address from `page`, and the first sentence of its definition."""
     terms = {}
     for (kind, term), (home, label) in app.env.domaindata["std"]["objects"].items():
@@ -104,15 +94,13 @@ def _glossary(app: "Sphinx", page: str) -> dict[str, tuple[str, str]]:
     return terms
 
 
-def _shorten_signature(
-    app: "Sphinx", what: str, name: str, *rest: Any
-) -> tuple[str, None] | None:
+def _shorten_signature(app: Sphinx, what: str, name: str, *rest: Any) -> Any:
     """Pydantic's own signature is a page of validators."""
     return ("(**parameters)", None) if name == "fedlib.Experiment" else None
 
 
 def _list_parameters(
-    app: "Sphinx", what: str, name: str, model: Any, options: Any, lines: list[str]
+    app: Sphinx, what: str, name: str, model: Any, options: Any, lines: list[str]
 ) -> None:
     if name == "fedlib.Experiment":
         fields = model.model_fields.items()

@@ -1,4 +1,4 @@
-"""Draw the two main results: `python -m fedbook.site.pictures FOLDER`.
+"""Draw the three main results: `python -m fedbook.site.pictures FOLDER`.
 
 Each file records the numbers that it shows, so a test can tell when it is stale.
 """
@@ -13,39 +13,52 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from fedbook import SETTING_LOOKS, recorded
 from fedlib.errors import InputError
 from fedlib.report import PALETTE, figure
 from fedlib.theory import gaussian_mean, simulate_gap
 
 CHAPTER = "book/practice/12-classification.ipynb"
 FOLDER = "book/pictures"
-FILES = {
-    "law.png": ["law"],
-    "pretraining.png": ["pretraining"],
-    "results.png": ["law", "pretraining"],
-}
+_PANELS = ["law", "pretraining", "one-round"]
+FILES = {f"{name}.png": [name] for name in _PANELS} | {"results.png": _PANELS[:2]}
 _EXAMPLES = 10
-_SETTINGS = {
-    "Centralized": ("Data pooled", PALETTE[0]),
-    "IID": ("Federated, languages mixed", PALETTE[2]),
-    "Non-IID": ("Federated, one language a client", PALETTE[1]),
+_CORPORA = {"sib200": "SIB-200", "plone": "Plone", "afrisenti": "AfriSenti"}
+# Each bar's words, and the setting whose colour it has.
+_BARS = {
+    "Centralized": ("Data pooled", "centralized"),
+    "IID": ("Federated, languages mixed", "iid"),
+    "Non-IID": ("Federated, one language a client", "non-iid"),
+    "n-grams alone": ("A client's own n-grams", None),
+    "head alone": ("A client's own head", "local"),
+    "shared head": ("The shared head, after one round", "non-iid"),
 }
 
 
 def numbers(root: Path) -> dict[str, dict[str, Any]]:
-    """What each panel shows: computed now, and read from chapter 12's output."""
-    return {"law": _law(), "pretraining": _accuracies(root / CHAPTER)}
+    """What each panel shows: computed now, read from chapter 12, and recorded."""
+    heads = {}
+    for corpus, found in recorded("one-round")["corpora"].items():
+        scores = found["baselines"] | {"shared head": found["runs"]["head"]["test"]}
+        heads |= {f"{_CORPORA[corpus]}, {name}": x for name, x in scores.items()}
+    return dict(zip(_PANELS, [_law(), _accuracies(root / CHAPTER), heads], strict=True))
 
 
 def draw_pictures(root: Path) -> None:
     shown = numbers(root)
     (root / FOLDER).mkdir(exist_ok=True)
     for name, panels in FILES.items():
-        apart = {"wspace": 0.08}
-        fig, axes = figure(1, len(panels), squeeze=False, gridspec_kw=apart)
+        fig, axes = figure(1, len(panels), squeeze=False)
         fig.set_size_inches(4 * len(panels), 3.7)
         for ax, panel in zip(axes[0], panels, strict=True):
-            {"law": _draw_law, "pretraining": _draw_accuracies}[panel](ax, shown[panel])
+            if panel == "law":
+                _draw_law(ax, shown[panel])
+            elif panel == "pretraining":
+                _draw_bars(ax, shown[panel], ["Random", "Pretrained"], [*_BARS][:3])
+                ax.set(title="Pretraining makes federation cheaper", xlabel="Start")
+            else:
+                _draw_bars(ax, shown[panel], [*_CORPORA.values()], [*_BARS][3:])
+                ax.set(title="One round shows if federating pays")
         record = json.dumps({panel: shown[panel] for panel in panels})
         fig.savefig(root / FOLDER / name, dpi=180, metadata={"Description": record})
 
@@ -53,18 +66,13 @@ def draw_pictures(root: Path) -> None:
 def _law() -> dict[str, Any]:
     nodes = [1, 2, 4, 8, 16, 32, 64]
     gap, old, new = zip(*(gaussian_mean(_EXAMPLES, k) for k in nodes), strict=True)
-    simulated = [
-        simulate_gap(
-            lambda rng, rows: rng.standard_normal(rows),
-            lambda samples, rng: samples.mean(axis=1),
-            lambda w, z: (w - z) ** 2,
-            _EXAMPLES,
-            k,
-            trials=2000,
-            seed=k,
-        ).gap.value
-        for k in nodes
-    ]
+    problem: tuple[Any, Any, Any] = (
+        lambda rng, rows: rng.standard_normal(rows),
+        lambda samples, rng: samples.mean(axis=1),
+        lambda w, z: (w - z) ** 2,
+    )
+    runs = [simulate_gap(*problem, _EXAMPLES, k, trials=2000, seed=k) for k in nodes]
+    simulated = [run.gap.value for run in runs]
     return {"nodes": nodes, "gap": gap, "old": old, "new": new, "simulated": simulated}
 
 
@@ -92,17 +100,17 @@ def _draw_law(ax: Axes, law: dict[str, Any]) -> None:
     ax.legend(frameon=False, loc="lower left", fontsize=9)
 
 
-def _draw_accuracies(ax: Axes, accuracy: dict[str, float]) -> None:
-    starts = ["Random", "Pretrained"]
-    for place, (setting, (label, color)) in enumerate(_SETTINGS.items()):
-        # A reader's own parameters may have trained only some of the six.
-        heights = [accuracy.get(f"{start}, {setting}", np.nan) for start in starts]
-        spots = np.arange(2) + 0.28 * (place - 1)
-        bars = ax.bar(spots, heights, 0.26, color=color, label=label)
+def _draw_bars(ax: Axes, scores: Any, groups: list[str], kinds: list[str]) -> None:
+    spots = np.arange(len(groups))
+    for place, kind in enumerate(kinds):
+        label, setting = _BARS[kind]
+        color = SETTING_LOOKS[setting]["color"] if setting else "0.6"
+        # A reader's own parameters may have trained only some of the models.
+        heights = [scores.get(f"{group}, {kind}", np.nan) for group in groups]
+        bars = ax.bar(spots + 0.3 * (place - 1), heights, 0.28, fc=color, label=label)
         ax.bar_label(bars, fmt="%.1f", padding=2, fontsize=9)
-    ax.set_xticks([0, 1], labels=starts)
-    ax.set(xlabel="Starting weights", ylabel="Test accuracy (%)")
-    ax.set(title="Pretraining makes federation cheaper", ylim=(0, 112))
+    ax.set_xticks(spots, labels=groups)
+    ax.set(ylabel="Test accuracy (%)", ylim=(0, 1.42 * max(scores.values())))
     ax.set_yticks(range(0, 81, 20))
     ax.grid(axis="x", visible=False)
     ax.legend(frameon=False, loc="upper left", fontsize=9)
