@@ -11,7 +11,8 @@ import pandas as pd
 import torch
 
 import fedlib
-from fedbook.bridge import BITS, EPSILONS, FEATURES, build_pool, sweep
+from fedbook.bridge.topic_pool import FEATURES, build_pool
+from fedbook.bridge.voting import BITS, EPSILONS, sweep
 from fedlib.experiment.assembly import describe_environment
 from fedlib.paper import commit
 

@@ -16,17 +16,11 @@ from typing import Any
 import pandas as pd
 from scipy.stats import entropy
 
-from fedbook.bridge import (
-    DEALS,
-    FineTuner,
-    TextPool,
-    closed_forms,
-    draw_nodes,
-    measure,
-    measure_each,
-    text_pool,
-)
+from fedbook.bridge import closed_forms
 from fedbook.bridge.embedding import embed
+from fedbook.bridge.fine_tuning import FineTuner
+from fedbook.bridge.gap_curves import draw_nodes, measure, measure_each
+from fedbook.bridge.text_pool import DEALS, TextPool, text_pool
 from fedlib import InputError
 from fedlib.data import load_corpus
 from fedlib.experiment import read_versioned, write_text

@@ -46,7 +46,7 @@ def run_a_downloaded_chapter(python, package, folder):
     install.source = re.sub(r"FEDLIB = \".*", f"FEDLIB = '{package}'", install.source)
     nbformat.write(chapter, folder / "downloaded.ipynb")
     # The libraries are borrowed, so pip is to fetch nothing.
-    offline = "PIP_NO_DEPS=1 PIP_NO_BUILD_ISOLATION=0 PIP_IGNORE_INSTALLED=1".split()
+    offline = ["PIP_NO_DEPS=1", "PIP_NO_BUILD_ISOLATION=0", "PIP_IGNORE_INSTALLED=1"]
     path = f"PATH={python.parent}{os.pathsep}{os.environ['PATH']}"
     papermill = [python, "-m", "papermill", "downloaded.ipynb", "executed.ipynb"]
     call("env", *offline, path, *papermill, cwd=folder)

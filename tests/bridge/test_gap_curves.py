@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedbook.bridge import draw_nodes, gap_terms, slope
+from fedbook.bridge.gap_curves import draw_nodes, gap_terms, slope
 from fedlib import InputError
 from fedlib.theory import exact_gap
 

@@ -40,18 +40,13 @@ _OPENING = ("Parameters", "Install", "Imports")
 _FOLDED = {"hide-input", "hide-cell"}
 
 
-def install_source(repository: str) -> str:
-    """The cell that installs fedlib from `repository`, which may be empty."""
-    return _INSTALL.format(source=f"git+{repository}" if repository else "")
-
-
 def tidy(notebook: NotebookNode, repository: str) -> None:
-    """Change `notebook` in place. Its first code cell must hold the parameters."""
+    """Change `notebook` in place. `repository` is an address, or empty."""
     if all(cell.id != "install" for cell in notebook.cells):
         place = [cell.cell_type for cell in notebook.cells].index("code") + 1
         notebook.cells.insert(place, nbformat.v4.new_code_cell(id="install"))
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    code[1].source = install_source(repository)
+    code[1].source = _INSTALL.format(source=repository and f"git+{repository}")
     code[2].source = _IMPORTS + code[2].source.removeprefix(_IMPORTS)
     for cell, name in zip(code, _OPENING, strict=False):
         tags = cell.metadata.setdefault("tags", [])

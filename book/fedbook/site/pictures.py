@@ -37,7 +37,7 @@ _BARS = {
 
 def numbers(root: Path) -> dict[str, dict[str, Any]]:
     """What each panel shows: computed now, read from chapter 12, and recorded."""
-    heads = {}
+    heads: dict[str, float] = {}
     for corpus, found in recorded("one-round")["corpora"].items():
         scores = found["baselines"] | {"shared head": found["runs"]["head"]["test"]}
         heads |= {f"{_CORPORA[corpus]}, {name}": x for name, x in scores.items()}
