@@ -1,9 +1,9 @@
 """The study's runs and the rules of its verdicts, fixed before any test score was read.
 
-The sizes and the middle rates come from pilots that looked at validation alone.
+The sizes and the rates come from pilots that looked at validation alone.
 
 - "Random" is dose 0, and "pretrained" the largest dose.
-- Each arm tries three rates with the first seed. The best on validation is kept, and
+- Each arm tries two rates with the first seed. The better on validation is kept, and
   the other seeds use it.
 - A run has converged if early stopping ended it, and has otherwise met its budget.
 - The findings, their 95% intervals and their margins are those of
@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 
 from .material import LANGUAGES, MAX_LENGTH
 
-# Passes over the pretraining text, and the middle one of each dose's three rates.
-DOSES = {0: 2e-3, 1: 2e-3, 5: 1e-3, 25: 5e-4}
+# Passes over the pretraining text, and the higher of each dose's two rates.
+DOSES = {0: 2e-3, 1: 2e-3, 5: 1e-3, 25: 1e-3}
 SEEDS = (0, 1, 2)
 SETTINGS = ("centralized", "iid", "non-iid")
 _BATCH = 16
@@ -32,7 +32,7 @@ COMMON = {"batch_size": _BATCH, "micro_batch_size": 128, "patience": 10}
 TASKS: dict[str, dict[str, Any]] = {
     "masked-lm": {"max_length": MAX_LENGTH, "mask_seeds": 3, "rounds": 300},
     "classification": {"data": "plone", "languages": LANGUAGES, "max_length": 32}
-    | {"train_size": 256, "rounds": 100},
+    | {"train_size": 128, "rounds": 100},
 }
 PRETRAINING = {
     "init": "random",
@@ -65,8 +65,8 @@ class Arm(NamedTuple):
 
     @property
     def rates(self) -> list[float]:
-        middle = DOSES[self.dose if self.task == "masked-lm" else 0]
-        return [middle / 2, middle, middle * 2]
+        higher = DOSES[self.dose if self.task == "masked-lm" else 0]
+        return [higher / 2, higher]
 
 
 def arms() -> Iterator[tuple[str, Arm]]:

@@ -17,7 +17,7 @@ LANGUAGES = ("en", "es", "de")
 VOCABULARY = 256
 MAX_LENGTH = 24
 # Sentences a language, at size 1.
-SENTENCES = {"train": 256, "validation": 128, "test": 400}
+SENTENCES = {"train": 128, "validation": 96, "test": 400}
 # A text this long fills MAX_LENGTH, so that batches need no padding.
 _CHARACTERS = 60
 _MARKS = {"pad_token": "[PAD]", "unk_token": "[UNK]", "mask_token": "[MASK]"}
@@ -52,7 +52,7 @@ def write_debates(data: str, path: Path, size: int) -> None:
 
 
 def write_model(news: Path, folder: Path, size: int) -> None:
-    """A tokenizer learnt from the pretraining text, and a ModernBERT with no weights."""
+    """A tokenizer learnt from the pretraining text, and a ModernBERT's config."""
     tokenizer = Tokenizer(models.BPE(unk_token=_MARKS["unk_token"]))
     tokenizer.normalizer = normalizers.Lowercase()
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
