@@ -6,16 +6,13 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
+from fedlib.data import SPLITS, Preview, Row, fingerprint, preview
+from fedlib.data.summary import DataSummary
 from fedlib.errors import printable
 from fedlib.experiment.config import Experiment
-
-if TYPE_CHECKING:
-    from fedlib.data import Preview
-    from fedlib.data.examples import Row
 
 _FIELDS = Experiment.model_fields
 # JSON allows these bare, but they end a line or steer a terminal.
@@ -40,8 +37,6 @@ def data(
 
     PATH is a file, a folder, a hub data set or the name of a corpus.
     """
-    from fedlib.data import preview  # Slow to import; --help needs none of it.
-
     asked = Experiment(task=task, data=path, columns=columns, languages=languages)
     # Not the profile's languages, but all that the data has.
     found = preview(asked.data, task, columns, (languages and asked.languages) or ())
@@ -51,7 +46,7 @@ def data(
         click.echo(printable(line), err=rows)
 
 
-def _print_rows(rows: Sequence["Row"]) -> None:
+def _print_rows(rows: Sequence[Row]) -> None:
     try:
         for row in rows:
             line = json.dumps(_as_json(row), ensure_ascii=False)
@@ -62,7 +57,7 @@ def _print_rows(rows: Sequence["Row"]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _as_json(row: "Row") -> dict[str, str]:
+def _as_json(row: Row) -> dict[str, str]:
     fields = {"text": row.text, "language": row.language, "label": row.label}
     if row.target:
         source, target = row.language.split("-")
@@ -72,10 +67,7 @@ def _as_json(row: "Row") -> dict[str, str]:
     return {key: value for key, value in fields.items() if value}
 
 
-def _summary(found: "Preview") -> Iterator[str]:
-    from fedlib.data import SPLITS
-    from fedlib.data.summary import DataSummary
-
+def _summary(found: Preview) -> Iterator[str]:
     totals = Counter(row.language for row in found.rows)
     yield f"Kept {len(found.rows):,} rows and dropped {sum(found.dropped.values()):,}."
     for cause, count in found.dropped.items():
@@ -111,13 +103,10 @@ def _places(places: Sequence[str], count: int) -> str:
 
 def _values(title: str, values: Iterable[str]) -> Iterator[str]:
     """The commonest values, and any two that may be one."""
-    from fedlib.data import fingerprint
-
     if counts := Counter(filter(None, values)):
         shown = [f"{name[:40]!r} {count:,}" for name, count in counts.most_common(20)]
-        yield f"{title} ({len(counts):,}): " + ", ".join(
-            shown + ["..."] * (len(counts) > 20)
-        )
+        shown += ["..."] * (len(counts) > 20)
+        yield f"{title} ({len(counts):,}): {', '.join(shown)}"
     spellings: dict[str, str] = {}
     for name in counts:
         other = spellings.setdefault(fingerprint(name).removesuffix(".0"), name)

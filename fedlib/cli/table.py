@@ -8,31 +8,16 @@ from typing import Any
 
 import click
 
+from fedlib import paper
 from fedlib.cli.options import experiment_options, flag
 from fedlib.errors import InputError, RunError, printable
-from fedlib.paper import (
-    DESIGNS,
-    STUDY,
-    Run,
-    as_text,
-    by_table,
-    chosen_rates,
-    execute,
-    list_runs,
-    load_result,
-    record_path,
-    refuse_stale,
-    results_table,
-    row_of,
-    subject,
-    write_record,
-)
+from fedlib.paper import Run
 
 
 @click.command()
 @click.argument(
     "number",
-    type=click.Choice([*DESIGNS, STUDY], case_sensitive=False),
+    type=click.Choice([*paper.DESIGNS, paper.STUDY], case_sensitive=False),
     metavar="1|2|3|4|5|B|study",
 )
 @click.option("--list", "only_list", is_flag=True, help="Execute nothing.")
@@ -65,35 +50,31 @@ def table(
     `study` runs the book's own, smaller tables, which need no GPU. There --task
     picks one task's tables, and --data names a local copy of a corpus.
     """
-    runs = list_runs(number, **overrides)
+    runs = paper.list_runs(number, **overrides)
     ours = [runs[index] for index in _slice(share, len(runs))]
-    refuse_stale(runs)
+    paper.refuse_stale(runs)
     if record:
-        for planned in by_table(runs):
-            record_path(planned, record)  # Refuses a stranger's file before any work.
+        for planned in paper.by_table(runs):
+            paper.record_path(planned, record)  # Refuses a stranger's file early.
     for index, run in enumerate(runs, start=1):
         if run in ours:
             click.echo(f"{index:>4}  {run.state():<7}{run.name}")
     failed = [] if only_list else _execute_unfinished(ours, _command(number, overrides))
-    for planned in by_table(runs):
+    for planned in paper.by_table(runs):
         _print_table(planned)
         if record and all(run.state() == "done" for run in planned):
-            click.echo(f"\nRecorded in {write_record(planned, record)}.")
+            click.echo(f"\nRecorded in {paper.write_record(planned, record)}.")
     if failed:
         raise RunError(
             f"{len(failed)} of {len(ours)} runs failed. The first was {failed[0]}"
         )
 
 
-def _adapt_options() -> None:
-    """A table takes --data several times, and one run's defaults are not its own."""
-    for option in table.params:
-        if isinstance(option, click.Option):
-            option.multiple = option.name == "data"
-            option.help = (option.help or "").partition("  [default")[0]
-
-
-_adapt_options()
+# A table takes --data several times, and one run's defaults are not its own.
+for option in table.params:
+    if isinstance(option, click.Option):
+        option.multiple = option.name == "data"
+        option.help = (option.help or "").partition("  [default")[0]
 
 
 def _slice(share: str, count: int) -> range:
@@ -121,7 +102,7 @@ def _execute_unfinished(runs: Sequence[Run], command: str) -> list[str]:
             continue
         click.echo(f"Running {run.name}")
         try:
-            execute(run, command)
+            paper.execute(run, command)
         except RunError as error:
             click.echo(f"Failed. {printable(str(error))}")
             failed.append(f"{run.name}. {printable(str(error))}")
@@ -129,13 +110,15 @@ def _execute_unfinished(runs: Sequence[Run], command: str) -> list[str]:
 
 
 def _print_table(planned: Sequence[Run]) -> None:
-    results = [load_result(run.folder) for run in planned if run.state() == "done"]
-    title = f"Test {subject(planned[0].experiment.task, planned[0].corpus)}"
+    done = [run for run in planned if run.state() == "done"]
+    results = [paper.load_result(run.folder) for run in done]
+    title = f"Test {paper.subject(planned[0].experiment.task, planned[0].corpus)}"
     click.echo(f"\n{title}: {len(results)} of {len(planned)} runs are done.")
     if not results:
         return
-    scores = results_table(results, [row_of(dict(run.experiment)) for run in planned])
-    click.echo(f"{as_text(scores)}\n[ ] The best. {scores.notes}")
-    if not (rates := chosen_rates(results)).empty:
+    rows = [paper.row_of(dict(run.experiment)) for run in planned]
+    scores = paper.results_table(results, rows)
+    click.echo(f"{paper.as_text(scores)}\n[ ] The best. {scores.notes}")
+    if not (rates := paper.chosen_rates(results)).empty:
         text = rates.to_string(index=False, float_format="{:.1f}".format)
         click.echo(f"\nChosen on validation:\n{text}")

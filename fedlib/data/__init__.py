@@ -10,8 +10,8 @@ from fedlib.data.examples import SPLITS as SPLITS
 from fedlib.data.examples import Corpus, Example
 from fedlib.data.examples import Row as Row
 from fedlib.data.examples import with_labels as with_labels
-from fedlib.data.files.unlabelled import NewRow as NewRow
-from fedlib.data.files.unlabelled import read_unlabelled as read_unlabelled
+from fedlib.data.files import NewRow as NewRow
+from fedlib.data.files import read_unlabelled as read_unlabelled
 from fedlib.data.loading import Preview as Preview
 from fedlib.data.loading import load_corpus
 from fedlib.data.loading import preview as preview

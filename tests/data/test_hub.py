@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from fedlib import InputError
-from fedlib.data.files import read_rows
+from fedlib.data.files import read_rows, read_unlabelled
 from fedlib.data.files.rows import LIMITS
 
 LABEL = {"name": "label", "dtype": {"class_label": {"names": {"0": "NA", "1": "0"}}}}
@@ -97,3 +97,13 @@ def test_what_datasets_saves_keeps_its_class_names(tmp_path):
             ("a", "en", "2", "train"),
             ("b", "en", "1", "train"),
         ]
+
+
+def test_rows_to_label_get_the_names_of_their_clients(tmp_path):
+    from datasets import ClassLabel, Dataset
+
+    rows = Dataset.from_dict({"text": ["a", "b"], "client": [1, 0]})
+    rows = rows.cast_column("client", ClassLabel(names=["oslo", "paris"]))
+    rows.to_parquet(path := tmp_path / "new.parquet")
+    found = read_unlabelled(str(path), "classification", None)
+    assert [row.roles["client"] for row in found] == ["paris", "oslo"]

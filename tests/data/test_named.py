@@ -23,8 +23,8 @@ from huggingface_hub import constants
 from scipy.stats import kstest
 
 from fedlib import InputError
-from fedlib.data import SPLITS, identify, load_corpus
-from fedlib.data.corpora import parallel, published, small
+from fedlib.data import SPLITS, corpora, identify, load_corpus
+from fedlib.data.corpora import parallel, small
 
 SHARED = Path(__file__).parents[3] / "shared/data"
 needs_samples = pytest.mark.skipif(
@@ -453,7 +453,7 @@ def test_real_passages_fall_in_one_split_in_every_language():
     for path in (SHARED / "europarl").glob("*.gz"):
         cut = guide if path == guide.path else parallel.Blocks(path, guide)
         uses = defaultdict(list)
-        for at, line in enumerate(published.lines(path)):
+        for at, line in enumerate(corpora.lines(path)):
             for word in re.findall(r"\b(?:[A-Z][a-z]{3,}|\d+)\b", line):
                 uses[word].append(at)
         rare = {w: at for w, at in uses.items() if 2 <= len(at) <= 4}

@@ -1,18 +1,24 @@
-"""The corpora that have names, and what a run asks of a corpus."""
+"""The corpora that have names: how to find one, fetch its files and read them."""
 # ruff: noqa: PTH110, PTH111, PTH112  (pathlib raises on a name that is no valid path)
 
+import gzip
 import os
 import pkgutil
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import permutations, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from fedlib.data.examples import Corpus
+from fedlib.data.examples import SPLITS, Corpus, Example, corpus_of
 from fedlib.data.languages import find
-from fedlib.errors import InputError, suggest
+from fedlib.data.splits import HELD_OUT_TOO, OTHER_LABEL, fingerprint
+from fedlib.errors import InputError, first_line, printable, suggest
 
+SHORT = "under 3 words"
+_LONGEST = 2**20  # Bytes in a line.
 TASKS = ("classification", "masked-lm", "translation")
 
 
@@ -136,3 +142,142 @@ def _locate(data: str) -> tuple[str, Path | None]:
         if any(any(Path(data).glob(mark)) for mark in entry.marks.split()):
             return name, Path(data)
     return "", None
+
+
+class Aligned(NamedTuple):
+    """One sentence: `texts` maps each language to its version."""
+
+    texts: Mapping[str, str]
+    split: str
+    group: str
+    label: str = ""
+
+    def example(self, language: str) -> Example:
+        """The sentence in a language, or in a direction such as "en-fr"."""
+        text, *target = (self.texts[side] for side in language.split("-"))
+        return Example(text, language, self.label, self.group, *target)
+
+    def fingerprints(self) -> set[str]:
+        return {fingerprint(text) for text in self.texts.values() if text}
+
+
+def from_aligned(
+    sentences: Sequence[Aligned],
+    languages: Sequence[str],
+    dropped: Mapping[str, int] | None = None,
+) -> Corpus:
+    """A sentence in two splits stays in the later one, with all its versions."""
+    counts, splits = Counter(dropped), defaultdict(list)
+    held_out: dict[str, str] = {}  # The label of each text of the later splits.
+    for name in reversed(SPLITS):
+        seen: dict[str, str] = {}
+        for sentence in (s for s in sentences if s.split == name):
+            prints = sentence.fingerprints()
+            seen |= dict.fromkeys(prints, sentence.label)
+            labels = {held_out[text] for text in prints if text in held_out}
+            cause = OTHER_LABEL if labels - {sentence.label} else HELD_OUT_TOO
+            for language in languages:
+                texts = [sentence.texts.get(side) for side in language.split("-")]
+                if all(texts) and not labels:
+                    splits[name].append(sentence.example(language))
+                elif None not in texts:
+                    counts[cause if all(texts) else "empty"] += 1
+        held_out |= seen
+    return corpus_of(splits, dropped=+counts)
+
+
+def cache_folder(corpus: str) -> Path:
+    """A corpus's folder for files that are not the hub's, beside the hub's cache."""
+    from huggingface_hub import constants
+
+    return Path(constants.HF_ASSETS_CACHE, "fedlib", corpus)
+
+
+def download(corpus: str, url: str, checksum: str | None = None) -> Path:
+    """The cached file at `url`. `checksum` looks like "md5:8ce1"."""
+    import pooch
+    from filelock import FileLock
+    from huggingface_hub import constants
+
+    path = cache_folder(corpus) / url.rpartition("/")[2]
+    if not path.exists():
+        with fetching(corpus, url), FileLock(path.parent.with_suffix(".lock")):
+            if constants.HF_HUB_OFFLINE:
+                raise OSError("HF_HUB_OFFLINE is set")
+            pooch.get_logger().setLevel("WARNING")
+            pooch.retrieve(url, checksum, path.name, path.parent)
+    return path
+
+
+def from_hub(corpus: str, repository: str, pattern: str) -> Path:
+    """The cached folder of a hub data set, with the files that match `pattern`."""
+    from huggingface_hub import snapshot_download
+
+    with fetching(corpus, f"the hub data set {repository}"):
+        root = snapshot_download(
+            repository, repo_type="dataset", allow_patterns=pattern
+        )
+        if not any(Path(root).glob(pattern)):
+            raise OSError(f"it has no {pattern}")
+    return Path(root)
+
+
+def fetching(corpus: str, source: str) -> AbstractContextManager[None]:
+    """Turn any failure of a download into a message that says what to do."""
+    advice = f"For a copy in the publisher's layout, set data to {corpus}=FOLDER."
+    return explained(f"Cannot fetch {corpus} from {source}", advice)
+
+
+@contextmanager
+def explained(problem: str, advice: str = "") -> Iterator[None]:
+    """Make one printable InputError of the dozen kinds that the libraries raise."""
+    try:
+        yield
+    except InputError as error:  # A file's name may hold a terminal's escapes.
+        error.args = (printable(str(error)),)
+        raise
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        message = f"{problem}: {cause[:300]}. {advice}".rstrip()
+        raise InputError(printable(message)) from error
+
+
+def folder_with(folder: Path, pattern: str, *inner: str) -> Path:
+    """`folder`, or the first of its `inner` folders, where `pattern` finds a file."""
+    for place in (folder, *(folder / name for name in inner)):
+        if any(place.glob(pattern)):
+            return place
+    raise InputError(f"{folder} is not in the publisher's layout: it has no {pattern}.")
+
+
+def lines(path: Path) -> Iterator[str]:
+    """Only a line feed ends a line: any other break would shift an alignment."""
+    opener = gzip.open if path.suffix == ".gz" else open
+    with explained(f"Cannot read {path}"), opener(path, "rb") as file:
+        for n, line in enumerate(iter(lambda: file.readline(_LONGEST + 1), b""), 1):
+            if len(line) > _LONGEST:
+                raise InputError(f"{path}, line {n}: it is over 1 MiB long.")
+            try:
+                yield line.decode().removeprefix("\ufeff").rstrip("\r\n")
+            except UnicodeDecodeError:
+                cause = "this is not UTF-8, as the publisher's file is"
+                raise InputError(f"{path}, line {n}: {cause}.") from None
+
+
+def side_by_side(paths: Sequence[Path]) -> Iterator[list[str]]:
+    """The same line of each file. The files must be equally long."""
+    for number, row in enumerate(zip_longest(*map(lines, paths))):
+        if None in row:
+            longer = next(p for p, x in zip(paths, row, strict=True) if x is not None)
+            raise InputError(
+                f"{paths[row.index(None)]} ends after {number} lines and {longer} "
+                "goes on, so they are not aligned."
+            )
+        yield [text.strip() for text in row]
+
+
+def is_short(text: str, language: str) -> bool:
+    """Under three words, or three characters where words take no spaces."""
+    return len(text if language in ("zh", "ja") else text.split(maxsplit=2)) < 3

@@ -19,16 +19,15 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 from tqdm.auto import tqdm
 
 from fedlib import __version__
-from fedlib.data.corpora import Request, published
-from fedlib.data.corpora.published import Aligned, is_short, lines
+from fedlib.data import corpora
+from fedlib.data.corpora import Aligned, Request, explained, is_short, lines
 from fedlib.data.examples import SPLITS, Corpus, Example, corpus_of
 from fedlib.data.splits import HELD_OUT_TOO, fingerprint, split_in_order
-from fedlib.errors import InputError, first_line
+from fedlib.errors import InputError
 from fedlib.seeds import derive_seed
 
 # A table reads the languages that it is asked for, and is filed under all that it has.
@@ -78,7 +77,7 @@ def _tables(request: Request, repository: str, others: Sequence[str]) -> Tables:
 
     def from_hub(other: str, languages: Sequence[str]) -> Iterator[list[str]]:
         pair = "-".join(sorted(["en", other]))
-        root = published.from_hub(request.data.lower(), repository, f"{pair}/*.parquet")
+        root = corpora.from_hub(request.data.lower(), repository, f"{pair}/*.parquet")
         return _parquet(root / pair, languages)
 
     if not (folder := request.folder):
@@ -93,9 +92,8 @@ def _tables(request: Request, repository: str, others: Sequence[str]) -> Tables:
         for files in stems.values()
         if len(files) > 1
     }
-    for pair in sorted(
-        {p.parent for p in folder.glob("[a-z][a-z]-[a-z][a-z]/*.parquet")}
-    ):
+    shards = folder.glob("[a-z][a-z]-[a-z][a-z]/*.parquet")
+    for pair in sorted({path.parent for path in shards}):
         tables.setdefault(tuple(pair.name.split("-")), partial(_parquet, pair))
     return dict(sorted(tables.items(), key=lambda table: others[0] not in table[0]))
 
@@ -121,23 +119,17 @@ def _streams(tables: Tables, language: str) -> list[Stream]:
 
 
 def _text(files: Mapping[str, Path], languages: Sequence[str]) -> Iterator[list[str]]:
-    return published.side_by_side([files[code] for code in languages])
+    return corpora.side_by_side([files[code] for code in languages])
 
 
 def _parquet(folder: Path, languages: Sequence[str]) -> Iterator[list[str]]:
+    needs = f"a column translation that holds {' and '.join(languages)}"
     for path in sorted(folder.glob("*.parquet")):
-        try:
-            for batch in ParquetFile(path).iter_batches(
-                10_000, columns=["translation"]
-            ):
+        with explained(f"Cannot read {path} as Parquet", f"It needs {needs}."):
+            for batch in ParquetFile(path).iter_batches(10_000, None, ["translation"]):
                 columns = [batch[0].field(code).to_pylist() for code in languages]
                 for row in zip(*columns, strict=True):
                     yield [(text or "").strip() for text in row]
-        except (OSError, LookupError, AttributeError, pa.ArrowException) as error:
-            raise InputError(
-                f"Cannot read {path} as Parquet with a column translation that holds "
-                f"{' and '.join(languages)}: {first_line(error)}."
-            ) from None
 
 
 class _Pool(NamedTuple):
@@ -155,7 +147,7 @@ def _sample(
     sizes = {name: request.size(name) or 5_000 for name in SPLITS}
     sizes["train"] = request.train_size or train_size
     key = derive_seed(0, __version__, repr((list(streams), sizes, request.seed)))
-    path = published.cache_folder(request.data.lower()) / f"samples/{key:x}.json"
+    path = corpora.cache_folder(request.data.lower()) / f"samples/{key:x}.json"
     if not request.folder:
         with suppress(OSError, ValueError, TypeError):  # Absent, or cut short.
             *splits, dropped = json.loads(path.read_bytes())
@@ -186,7 +178,7 @@ def _lowest(stream: Stream, language: str, room: Mapping[str, int], seed: int) -
     for texts, split in tqdm(stream(), language, unit=" lines", delay=5, leave=False):
         first = fingerprint(next(iter(texts.values())))
         if not first or any(is_short(texts[s], s) for s in sides if s in texts):
-            split = published.SHORT
+            split = corpora.SHORT
         key = int.from_bytes(hashlib.blake2b(first.encode(), digest_size=8).digest())
         split = split or _BY_HASH[key % len(_BY_HASH)]
         pool.counts[_REST if split in limits else split] += 1
@@ -252,13 +244,9 @@ def _unaligned(request: Request, folder: Path) -> dict[str, list[Stream]]:
             f"{folder} has no aligned files such as europarl-v7.de-en.de and "
             f"europarl-v7.de-en.en, which translation needs{alone}."
         )
-    chosen, guide = (
-        request.choose(files),
-        Blocks(files.get("en") or min(files.values())),
-    )
-    cut = {
-        c: guide if files[c] == guide.path else Blocks(files[c], guide) for c in chosen
-    }
+    chosen, first = request.choose(files), files.get("en") or min(files.values())
+    guide = Blocks(first)
+    cut = {c: guide if files[c] == first else Blocks(files[c], guide) for c in chosen}
     return {code: [partial(cut[code].rows, code)] for code in chosen}
 
 

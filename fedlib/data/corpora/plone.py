@@ -14,8 +14,7 @@ from pathlib import Path
 
 import polib
 
-from fedlib.data.corpora import Request
-from fedlib.data.corpora.published import Aligned, from_aligned
+from fedlib.data.corpora import Aligned, Request, from_aligned
 from fedlib.data.examples import Corpus, Example, Row, corpus_of
 from fedlib.data.splits import link, sentences_of, split_in_order
 from fedlib.seeds import derive_seed
@@ -60,10 +59,9 @@ def _aligned() -> tuple[Aligned, ...]:
     sentences: dict[str, Aligned] = {}
     versions: dict[str, dict[str, str]] = defaultdict(dict)
     for message, row in zip(rows, _split(rows), strict=True):
-        versions[message.group][row.language] = row.text
-        sentences[message.group] = Aligned(
-            versions[message.group], row.split, row.group
-        )
+        texts = versions[message.group]
+        texts[row.language] = row.text
+        sentences[message.group] = Aligned(texts, row.split, row.group)
     return tuple(sentences.values())
 
 

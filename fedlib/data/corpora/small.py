@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 from langcodes import Language
 
-from fedlib.data.corpora import Request, published
-from fedlib.data.corpora.published import Aligned, from_aligned, holding, lines
+from fedlib.data import corpora
+from fedlib.data.corpora import Aligned, Request, folder_with, from_aligned, lines
 from fedlib.data.examples import SPLITS, Corpus, Example, corpus_of
 from fedlib.data.languages import find, parse, readings, valid_tag
 from fedlib.data.splits import HELD_OUT_TOO, fingerprint, split_in_order
@@ -43,9 +43,9 @@ def mtnt(request: Request) -> Corpus:
     if request.folder:
         return _mtnt(request, request.folder)
     request.choose(MTNT_DIRECTIONS)  # A misspelling costs no download.
-    archive = published.download("mtnt", MTNT, MTNT_CHECKSUM)
+    archive = corpora.download("mtnt", MTNT, MTNT_CHECKSUM)
     with TemporaryDirectory() as scratch:
-        with published.fetching("mtnt", MTNT), tarfile.open(archive) as tar:
+        with corpora.fetching("mtnt", MTNT), tarfile.open(archive) as tar:
             for member in filter(tarfile.TarInfo.isfile, tar):
                 # We name each file, so that the archive chooses no path.
                 name = re.search(r"(train|valid|test)/\1\.\w+-\w+\.tsv$", member.name)
@@ -56,7 +56,8 @@ def mtnt(request: Request) -> Corpus:
 
 
 def _mtnt(request: Request, folder: Path) -> Corpus:
-    folder, paper = holding(folder, "train/train.??-??.tsv", "MTNT"), ("en-fr", "en-ja")
+    folder = folder_with(folder, "train/train.??-??.tsv", "MTNT")
+    paper = MTNT_DIRECTIONS[:2]
     known = [d for d in MTNT_DIRECTIONS if (folder / f"train/train.{d}.tsv").exists()]
     chosen = request.choose(known, [name for name in paper if name in known])
     dropped = {name: Counter[str]() for name in known}
@@ -98,8 +99,8 @@ def _why_unfit(row: Example, held_out: set[str]) -> str:
     texts = (row.text, row.target)
     if any(2 * sum(c in punctuation for c in text) >= len(text) for text in texts):
         return "half punctuation"
-    if published.is_short(row.text, row.language[:2]):
-        return published.SHORT
+    if corpora.is_short(row.text, row.language[:2]):
+        return corpora.SHORT
     return HELD_OUT_TOO if held_out & set(map(fingerprint, texts)) else ""
 
 
@@ -108,14 +109,14 @@ def xglue(request: Request) -> Corpus:
     folder, name = request.folder, "validation.{}.jsonl"
     if folder and not any(folder.glob(name.format("??"))):
         name = "xglue.nc.{}.dev"
-        folder = holding(folder, name.format("??"), "NC")
+        folder = folder_with(folder, name.format("??"), "NC")
     known = [c for c in _USUAL if not folder or (folder / name.format(c)).exists()]
     if not known:
         raise InputError(f"{folder} has no file for any of {', '.join(_USUAL)}.")
     languages, dropped, articles = request.choose(known), Counter[str](), []
     for code in languages:
         file = name.format(code)
-        root = folder or published.from_hub("xglue-nc", "SetFit/xglue_nc", file)
+        root = folder or corpora.from_hub("xglue-nc", "SetFit/xglue_nc", file)
         copies = defaultdict(list)
         for text, label in _articles(root / file, dropped):
             label = label if request.task == "classification" else ""
@@ -161,9 +162,9 @@ def _three_fields(path: Path, dropped: Counter[str]) -> Iterator[list[str]]:
 
 def sib200(request: Request) -> Corpus:
     """SIB-200: the topics of FLORES-200's sentences (Adelani et al. 2024)."""
-    mark = "???_????/dev.tsv"
-    folder = request.folder and holding(request.folder, mark, "data", "data/annotated")
+    folder, mark = request.folder, "???_????/dev.tsv"
     if folder:
+        folder = folder_with(folder, mark, "data", "data/annotated")
         present = [path.parent.name for path in folder.glob(mark)]
     else:
         rare = ((tag.language, tag.script) for tag in _rare(request))
@@ -173,7 +174,7 @@ def sib200(request: Request) -> Corpus:
     places = {}
     for code in _sides(languages):
         files = f"data/{known[code]}/*.tsv"
-        root = folder or published.from_hub("sib200", "Davlan/sib200", files) / "data"
+        root = folder or corpora.from_hub("sib200", "Davlan/sib200", files) / "data"
         places[code] = root / known[code]
     versions: dict[str, dict[str, str]] = defaultdict(dict)
     sentences = {}
@@ -205,7 +206,7 @@ def ntrex(request: Request) -> Corpus:
     source, reference = "newstest2019-src.eng.txt", "newstest2019-ref.{}.txt"
     folder, ids = request.folder, "DOCUMENT_IDS.tsv"
     if folder:
-        folder = holding(folder, source, "NTREX-128")
+        folder = folder_with(folder, source, "NTREX-128")
         references = folder.glob(reference.format("*"))
         present = ["eng", *(path.name.split(".")[1] for path in references)]
     else:
@@ -216,11 +217,11 @@ def ntrex(request: Request) -> Corpus:
     codes = _sides(["en", *languages])
     files = [source, *(reference.format(known[code]) for code in codes[1:])]
     if folder:
-        paths = [holding(folder, ids, "..") / ids, *(folder / file for file in files)]
+        paths = [folder_with(folder, ids, "..") / ids, *map(folder.joinpath, files)]
     else:
         urls = [f"{NTREX}/{ids}", *(f"{NTREX}/NTREX-128/{file}" for file in files)]
-        paths = [published.download("ntrex", url) for url in urls]
-    rows = list(published.side_by_side(paths))
+        paths = [corpora.download("ntrex", url) for url in urls]
+    rows = list(corpora.side_by_side(paths))
     documents = sorted({row[0] for row in rows}, key=lambda name: derive_seed(0, name))
     split = split_in_order(documents)
     sentences = [

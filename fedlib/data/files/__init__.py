@@ -1,23 +1,25 @@
 """A user's own data: tables, folders of text files, and hub data sets.
 
-`sources` finds the files. `tables` and `text` parse them, and hand their cells to one
-`Reader`, which picks the `columns` wanted and makes `rows` of them.
+`sources` finds the files. `tables` and `text` parse them, and hand their cells to the
+one `Reader` in `rows`.
 """
 
 import csv
+import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any, NamedTuple
 
+from fedlib.data.corpora import explained
 from fedlib.data.examples import Corpus
-from fedlib.data.files.columns import Columns
-from fedlib.data.files.rows import LIMITS, Reader, check
+from fedlib.data.files.rows import LIMITS, OWN, Cells, Columns, Reader, as_text, check
 from fedlib.data.files.sources import find_sources
 from fedlib.data.files.tables import read_table
 from fedlib.data.files.text import read_plain
 from fedlib.data.splits import SPLITTERS
-from fedlib.errors import InputError, first_line, printable
+from fedlib.errors import InputError
 
 
 def read_corpus(
@@ -44,13 +46,27 @@ def read_rows(
     `languages` selects nothing. It gives the directions of aligned text files, and
     the regions to keep in a language's name.
     """
-    return read_into(Reader(Columns(task, columns)), data, languages)
+    return _read(Reader(Columns(task, columns)), data, languages)
 
 
-def read_into(reader: Reader, data: str, languages: Sequence[str] = ()) -> Reader:
+class NewRow(NamedTuple):
+    """What a row gives for roles such as text and client, and its own cells."""
+
+    roles: dict[str, str]
+    cells: dict[str, str]
+
+
+def read_unlabelled(data: str, task: str, columns: str | None) -> list[NewRow]:
+    """Every row of `data`, in order, with all its columns. It needs only a text."""
+    reader = _EveryRow(_EveryColumn(task, columns))
+    _read(reader, data)
+    return reader.found
+
+
+def _read(reader: Reader, data: str, languages: Sequence[str] = ()) -> Reader:
     """Hand the cells of all the files of `data` to `reader`."""
     plain = []
-    with _explained(data), ExitStack() as stack:
+    with explained(f"{data} cannot be read"), ExitStack() as stack:
         before = csv.field_size_limit(LIMITS["characters in a field"])
         stack.callback(csv.field_size_limit, before)
         sources = find_sources(data, reader)
@@ -58,7 +74,7 @@ def read_into(reader: Reader, data: str, languages: Sequence[str] = ()) -> Reade
             raise InputError(f"{odd[0]} is not an ordinary file.")
         check("bytes", sum(s.path.stat().st_size for s in sources), data)
         for source in sources:
-            with _explained(source.name):
+            with explained(f"{source.name} cannot be read"):
                 if file := read_table(source, reader):
                     plain.append(file)
         texts = {file.source.path for file in plain}
@@ -68,17 +84,47 @@ def read_into(reader: Reader, data: str, languages: Sequence[str] = ()) -> Reade
     return reader
 
 
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    """The libraries raise a dozen kinds of error for a damaged file."""
-    try:
-        yield
-    except InputError as error:  # A file's name may hold a terminal's escapes.
-        error.args = (printable(str(error)),)
-        raise
-    except MemoryError:
-        raise
-    except Exception as error:
-        cause = getattr(error, "strerror", None) or first_line(error)
-        message = f"{name} cannot be read: {cause[:200]!r}."
-        raise InputError(printable(message)) from error
+class _EveryColumn(Columns):
+    fallback_language = "und"
+
+    def __init__(self, task: str, columns: str | None) -> None:
+        super().__init__(task, columns)
+        self.task = "masked-lm"  # A plain file is then a text a line, with no label.
+
+    def match(self, header: Sequence[object], where: str = "") -> dict[str, int]:
+        found = super().match(header, where)
+        for at, name in enumerate(header if where else ()):
+            key = OWN + (str(at + 1) if self.positions else as_text(name))
+            while key in found:
+                key += "_"
+            found[key] = at
+        return found
+
+    def missing(self, found: Collection[str], implied: Mapping[str, str]) -> list[str]:
+        return [] if self.text in found else [self.text]
+
+
+class _EveryRow(Reader):
+    def __init__(self, columns: Columns) -> None:
+        super().__init__(columns)
+        self.found: list[NewRow] = []
+
+    def add(self, *table: Any) -> None:
+        super().add(*table)
+        while self.found and not self.found[-1].cells:  # Blank lines end many files.
+            self.found.pop()
+
+    def take(self, raw: Cells, cells: dict[str, str], place: str, number: int) -> None:
+        own = {
+            key[1:]: str(cell) if isinstance(cell, str | list | dict) else as_text(cell)
+            for key, cell in (raw or {}).items()
+            if key[0] == OWN
+        }
+        is_plain = raw and not own
+        self.found.append(NewRow(cells, {"text": cells["text"]} if is_plain else own))
+
+    def finish(self, data: str, asked: Sequence[str]) -> None:
+        if not self.found:
+            raise InputError(f"{data} has no rows.")
+        for cause, count in (self.dropped + self.unread).items():
+            warnings.warn(f"Left out of {data}, {cause}: {count:,}.", stacklevel=1)

@@ -1,19 +1,27 @@
-"""Cells from any format become rows here, and what is dropped is counted."""
+"""Cells from any format become rows: pick their columns, and count what is dropped."""
 
 import math
 import re
 import sys
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, time
 from decimal import Decimal
 
 from fedlib.data.examples import Row
-from fedlib.data.files.columns import REQUIRED, Columns
-from fedlib.data.languages import as_tag, name_languages, parse, readings
-from fedlib.errors import InputError
+from fedlib.data.languages import as_tag, name_languages, parse, readings, valid_tag
+from fedlib.errors import InputError, suggest
 
+REQUIRED = {
+    "classification": ("text", "language", "label"),
+    "masked-lm": ("text", "language"),
+    "translation": ("source", "target", "source_language", "target_language"),
+}
+OPTIONAL = ("split", "client", "group")
+_TEXTS = ("text", "source", "target")
+_OPTIONS = ("encoding", "sheet", "subset", "varieties")
+_KEYS = (*REQUIRED["classification"], *REQUIRED["translation"], *OPTIONAL, *_OPTIONS)
 # book/reference/data.md states the same.
 LIMITS = {
     "bytes": 2**31,
@@ -28,8 +36,11 @@ SPLIT_NAMES = {
     **dict.fromkeys(("validation", "valid", "val", "dev", "development"), "validation"),
     **dict.fromkeys(("test", "testing", "devtest"), "test"),
 }
-# A row's number, and its cells by role; None for a row with nothing in it.
-Record = tuple[int, Mapping[str, object] | None]
+# A row's cells by role, or None for a row with nothing in it.
+Cells = Mapping[str, object] | None
+Record = tuple[int, Cells]
+# In Cells, a column that is kept under its own name has this before it.
+OWN = "="
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PADDING = "\ufeff\u200b" + "".join(c for c in map(chr, range(0x3001)) if c.isspace())
 
@@ -41,6 +52,132 @@ def check(what: str, count: int, where: object) -> None:
         raise InputError(
             f"{where}: more than {LIMITS[what]:,} {what}{unpacked}, which is the limit."
         )
+
+
+def fold(name: object) -> str:
+    """Names that differ in case, padding or _ for a space are one name."""
+    plain = unicodedata.normalize("NFKC", "" if name is None else str(name))
+    return re.sub(r"[\s_\-\ufeff\u200b]", "", plain.casefold())
+
+
+class Columns:
+    """The roles that a task needs, such as text and label, and their columns."""
+
+    # The language of a plain text file for which nothing states one.
+    fallback_language = ""
+
+    def __init__(self, task: str, columns: str | None) -> None:
+        self.task, self.text = task, REQUIRED[task][0]
+        self.given = given = _parse(columns or "")
+        names = {role: given.get(role, role) for role in REQUIRED[task] + OPTIONAL}
+        # language=en is the whole file's language, unless a column has that name.
+        self.constants: dict[str, str] = {}
+        for role in (role for role in names if role.endswith("language")):
+            text = role.removesuffix("language").rstrip("_") or "text"
+            # So is a text column's name, as in source=en; but "src" is not Sardinian.
+            named = "" if len(given.get(text, "")) == 3 else given.get(text, "")
+            code = valid_tag(given[role]) if role in given else valid_tag(named, False)
+            if code:
+                self.constants[role] = code
+            if fold(names[role]) == fold(names[text]):
+                names[role] = ""
+        self.names = {role: name for role, name in names.items() if name}
+        self._folded = {role: fold(name) for role, name in self.names.items()}
+        self._joined = [role for role in _TEXTS if "+" in self.names.get(role, "")]
+        # text=1,label=2 numbers the columns of a file that has no header.
+        numbers = {r: int(n) - 1 for r, n in self.names.items() if n.isdecimal()}
+        numbered = self.text in numbers and -1 not in numbers.values()
+        self.positions = numbers if numbered else {}
+
+    def match(self, header: Sequence[object], where: str = "") -> dict[str, int]:
+        """Each role's place in `header`. With `where`, a doubled name is refused."""
+        if self.positions:
+            return {r: at for r, at in self.positions.items() if at < len(header)}
+        names = [fold(name) for name in header]
+        found = {}
+        for role, name in self._folded.items():
+            if role not in self.given and name not in names:
+                name = name.replace("language", "lang")
+            if where and names.count(name) > 1:
+                raise InputError(
+                    f"{where}: two columns are named {self.names[role]!r}. Rename one."
+                )
+            if name in names:
+                found[role] = names.index(name)
+            elif role in _TEXTS and "+" in name:  # Subject+Body is text+0 and text+1.
+                parts = dict(enumerate(name.split("+")))
+                found |= {
+                    f"{role}+{n}": names.index(part)
+                    for n, part in parts.items()
+                    if part in names
+                }
+                if set(parts.values()) <= set(names):
+                    found[role] = found[f"{role}+0"]
+        return found
+
+    def joined(self, cells: dict[str, str]) -> dict[str, str]:
+        """`cells`, with each text that is made of several columns put together."""
+        for role in self._joined:
+            parts = (cell for key, cell in cells.items() if key.startswith(f"{role}+"))
+            cells[role] = "\n".join(filter(None, parts)) or cells.get(role, "")
+        return cells
+
+    def missing(self, found: Collection[str], implied: Mapping[str, str]) -> list[str]:
+        """The roles that neither a column, `columns` nor the file's name supplies."""
+        return [
+            role
+            for role in self.names
+            if role not in found and role not in self.constants
+            if role in self.given or (role not in OPTIONAL and role not in implied)
+        ]
+
+    def require(
+        self, header: Sequence[object], implied: Mapping[str, str], where: str
+    ) -> dict[str, int]:
+        """Like `match`, but a missing column is refused."""
+        found = self.match(header, where)
+        if not (missing := self.missing(found, implied)):
+            return found
+        has = [repr(str(name)[:40]) for name in header[:20] if name not in ("", None)]
+        example = ",".join(
+            f"{role}={'CODE' if role.endswith('language') else 'NAME'}"
+            for role in missing
+        )
+        hint = ""
+        if "CODE" in example:
+            hint = (
+                " CODE is a column, or a code such as en for the whole file. A path "
+                "gives one only as a whole name, as in en.csv or en/train.csv."
+            )
+        for task, roles in REQUIRED.items():
+            if task != self.task and {*map(fold, roles)} <= {*map(fold, header)}:
+                hint = f" Or, if the task is not {self.task}, pass --task {task}."
+                break
+        raise InputError(
+            f"{where}: no column {' or '.join(repr(self.names[r]) for r in missing)} "
+            f"among {', '.join(has) or 'none'}. Name yours with --columns {example}."
+            + hint
+        )
+
+
+def _parse(columns: str) -> dict[str, str]:
+    given: dict[str, str] = {}
+    # A comma that no key follows belongs to a column's name.
+    for item in filter(None, re.split(r"[,;](?=[\w\s-]+=)", columns.strip(" ,"))):
+        key, equals, value = item.partition("=")
+        key = re.sub(r"[ -]", "_", key.strip().lower())
+        if not equals:
+            raise InputError(f"columns looks like text=Body,label=Topic, not {item!r}.")
+        if key not in _KEYS:
+            raise InputError(f"columns has no key {key!r}. {suggest(key, _KEYS)}")
+        if key in given:
+            raise InputError(f"columns gives {key} twice.")
+        given[key] = value.strip().strip("'\"")
+        if key == "varieties" and given[key] != "merge":
+            raise InputError("In columns, varieties can only be merge.")
+        if not given[key] and key not in OPTIONAL:
+            raise InputError(f"columns gives no value for {key}.")
+    return given
 
 
 class Reader:
@@ -85,9 +222,8 @@ class Reader:
         column's numbers, of which -1 is no label.
         """
         roles = self.columns.names.keys() | REQUIRED[self.columns.task]
-        defaults = {
-            r: implied[r] for r in roles & implied.keys()
-        } | self.columns.constants
+        defaults = {role: implied[role] for role in roles & implied.keys()}
+        defaults |= self.columns.constants
         decoded = {
             role: {"-1": "", **{str(n): as_text(name) for n, name in enumerate(names)}}
             for key, names in classes.items()
@@ -98,20 +234,20 @@ class Reader:
             if self._records > LIMITS["rows"]:
                 check("rows", self._records, f"{place} {number}")
             try:
-                cells = {role: as_text(cell) for role, cell in (record or {}).items()}
+                given = (record or {}).items()
+                cells = {role: as_text(cell) for role, cell in given if role[0] != OWN}
                 for role in decoded.keys() & cells.keys():
                     cells[role] = decoded[role].get(cells[role], cells[role])
-                if record is None:
-                    self.drop("empty row", f"{place} {number}")
-                else:
-                    self._add_row(defaults | self.columns.joined(cells), place, number)
+                self.take(record, defaults | self.columns.joined(cells), place, number)
             except ValueError as error:
                 raise InputError(f"{place} {number}: {error}") from None
 
-    def _add_row(self, cells: Mapping[str, str], place: str, number: int) -> None:
+    def take(self, raw: Cells, cells: dict[str, str], place: str, number: int) -> None:
+        """Keep, drop or refuse a row. `cells` has the text for each role."""
         for role in REQUIRED[self.columns.task]:
             if not cells.get(role):
-                return self.drop(f"no {role.replace('_', ' ')}", f"{place} {number}")
+                cause = "empty row" if raw is None else f"no {role.replace('_', ' ')}"
+                return self.drop(cause, f"{place} {number}")
         if self.columns.task == "translation":
             text, ends = cells["source"], ("source_language", "target_language")
             language = "-".join(_language(cells[end]) for end in ends)
@@ -124,10 +260,8 @@ class Reader:
                 "To ignore the column, pass --columns split=."
             )
         self._labels.add(label)
-        if len(self._labels) > (most := LIMITS["labels"]):
-            raise ValueError(
-                f"more than {most:,} labels, the limit. Is the column right?"
-            )
+        if len(self._labels) > (n := LIMITS["labels"]):
+            raise ValueError(f"more than {n:,} labels, the limit. Is the column right?")
         row = Row(
             text=text,
             language=sys.intern(language),

@@ -10,28 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedlib.data.corpora import CORPORA
+from fedlib.data.corpora import CORPORA, explained
 from fedlib.data.files.rows import SPLIT_NAMES, Reader, check
 from fedlib.data.languages import valid_tag
-from fedlib.errors import InputError, first_line, suggest
+from fedlib.errors import InputError, suggest
 
 JSON = ("jsonl", "ndjson", "json")
 ARROW = ("parquet", "pq", "arrow")
 TABLES = ("csv", "tsv", "tab", "xlsx", "xlsm", *ARROW, *JSON)
 # These hold data too, so they are refused rather than passed over.
-REFUSED = (
-    "xls",
-    "ods",
-    "numbers",
-    "pkl",
-    "zip",
-    "tar",
-    "tgz",
-    "bz2",
-    "xz",
-    "zst",
-    "7z",
-)
+_ARCHIVES = ("zip", "tar", "tgz", "bz2", "xz", "zst", "7z")
+REFUSED = ("xls", "ods", "numbers", "pkl", *_ARCHIVES)
 _SUFFIXES = (*TABLES, *REFUSED, "txt", "text", "gz")
 _HIDDEN = (".", "~$", "__MACOSX", "__pycache__")
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|changelog)\b", re.IGNORECASE)
@@ -60,9 +49,8 @@ class Layout(NamedTuple):
 
     def implied(self) -> dict[str, str]:
         """What the path gives a table that has no such columns."""
-        roles = dict(
-            zip(("source_language", "target_language"), self.direction, strict=False)
-        )
+        ends = ("source_language", "target_language")
+        roles = dict(zip(ends, self.direction, strict=False))
         if len(set(self.languages)) == 1:
             roles["language"] = self.languages[0]
         return roles | ({"split": self.split} if self.split else {})
@@ -165,9 +153,7 @@ def _walk(root: Path) -> Iterator[Path]:
 
 def _outputs_in(folder: Path) -> set[str]:
     """The names that a run has written in `folder`, which may hold data as well."""
-    ours = {
-        name for name, keys in _MARKS.items() if keys <= _json(folder / name).keys()
-    }
+    ours = {n for n, keys in _MARKS.items() if keys <= _json(folder / n).keys()}
     if "experiment.json" in ours:
         claim = _json(folder / "experiment.json")
         ours |= {*_OF_A_RUN, *(name.split("/")[0] for name in claim.get("files", ()))}
@@ -220,7 +206,8 @@ def _data_files(root: Path, files: Iterable[Path], reader: Reader) -> list[Sourc
 def _from_hub(name: str, reader: Reader) -> list[Source]:
     """Fetch only the data files, to read them as local ones. So none of its code runs.
 
-    `datasets.load_dataset` would read "NA" in a CSV as missing and 007 as 7.
+    `datasets.load_dataset` loses the language in a path, pads short rows in silence,
+    and refuses a data set that has a script or two formats.
     """
     from huggingface_hub import HfApi
 
@@ -238,10 +225,8 @@ def _from_hub(name: str, reader: Reader) -> list[Source]:
     files = [source.path.relative_to(root) for source in sources]
     check("bytes", sum(sizes[file] for file in files), name)
     fetch = partial(api.hf_hub_download, name, repo_type="dataset", revision=about.sha)
-    try:
+    with explained(f"{name} cannot be fetched"):
         paths = [Path(str(fetch(file.as_posix()))) for file in files]
-    except Exception as error:
-        raise InputError(f"{name} cannot be fetched: {first_line(error)}.") from error
     return [s._replace(path=path) for s, path in zip(sources, paths, strict=True)]
 
 
@@ -278,13 +263,10 @@ def _by_card(
             if len(splits) > 1 and split not in SPLIT_NAMES:
                 reader.skip("split", f"{root}: the split {split!r}")
                 continue
-            stated = (
-                named._replace(split=SPLIT_NAMES[split]) if len(splits) > 1 else named
-            )
-            changes = {k: v for k, v in stated._asdict().items() if v and k != "others"}
-            paths = [
-                Path(config.get("data_dir", ""), glob).as_posix() for glob in globs
-            ]
+            stated = named._replace(others=())._asdict()
+            stated |= {"split": SPLIT_NAMES[split]} if len(splits) > 1 else {}
+            changes = {part: value for part, value in stated.items() if value}
+            paths = (Path(config.get("data_dir", ""), g).as_posix() for g in globs)
             wanted = re.compile("|".join(map(glob_translate, paths)))
             chosen += [
                 Source(path, name, layout._replace(**changes), classes)

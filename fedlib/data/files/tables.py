@@ -10,8 +10,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from fedlib.data.files.columns import Columns, fold
-from fedlib.data.files.rows import LIMITS, Reader, Record, check
+from fedlib.data.files.rows import LIMITS, Columns, Reader, Record, check, fold
 from fedlib.data.files.sources import ARROW, JSON, REFUSED, TABLES, Source, layout_of
 from fedlib.data.files.text import TextFile
 from fedlib.errors import InputError
@@ -142,7 +141,10 @@ def _read_delimited(file: TextFile, header: _Header, reader: Reader) -> None:
 
 
 def _csv_rows(file: TextFile, header: _Header) -> Iterator[Numbered]:
-    """Every row may end in a spare delimiter. If only some do, cells have shifted."""
+    """Every row may end in a spare delimiter. If only some do, cells have shifted.
+
+    pandas and pyarrow join two rows at a stray quote, or refuse it with no line.
+    """
     rows = csv.reader(
         islice(file.lines(), header.above, None),
         delimiter=header.delimiter,
@@ -306,7 +308,7 @@ def _choose_sheets(sheets: list[Any], name: str, reader: Reader) -> dict[Any, Nu
         titles = ", ".join(repr(sheet.title) for sheet in sheets)
         raise InputError(f"{name} has no sheet {asked!r}. It has {titles}.")
     # Sheets of notes have no text column. If none has one, the likeliest is explained.
-    text = next(iter(reader.columns.names))
+    text = reader.columns.text
     chosen = [sheet for sheet, (_, cells) in headers.items() if text in match(cells)]
     chosen = chosen or [max(headers, key=lambda sheet: likeness(headers[sheet]))]
     if chosen[1:] and not asked and any(layout_of([s.title]).others for s in chosen):

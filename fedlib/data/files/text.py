@@ -32,8 +32,6 @@ class TextFile:
     """A text file, perhaps gzipped, that is read afresh and never whole in memory."""
 
     def __init__(self, source: Source, stated: str | None) -> None:
-        import chardet
-
         self.source, self.name, self.size = source, source.name, 0
         self.has_quotes = False
         sample: list[bytes] = []  # ASCII lines say nothing, and would drown the others.
@@ -44,14 +42,12 @@ class TextFile:
                 self.has_quotes |= b'"' in chunk
                 if len(sample) < 1000 and _is_telling(chunk):
                     sample += filter(_is_telling, chunk.splitlines(keepends=True))
-        options: Any = {"include_encodings": _ENCODINGS.split(), "compat_names": False}
-        found = chardet.detect(b"".join(sample), **options)["encoding"] or "utf-8"
+        found = _encoding_of(b"".join(sample))
         is_marked = found in ("utf-8-sig", "utf-16", "utf-32")
         self.encoding = found if is_marked else stated or found
-        # Lines are seldom valid UTF-8 by chance: refuse such a file at its first fault.
         intact = sum("\ufffd" not in line.decode(errors="replace") for line in sample)
         if not stated and "utf" not in found and intact > len(sample) / 5:
-            self.encoding = "utf-8"
+            self.encoding = "utf-8"  # Few lines are by chance. The others are refused.
         self.feeds, self.line_ends = self._count_line_ends()
 
     def lines(self, newline: str | None = None) -> Iterator[str]:
@@ -101,10 +97,16 @@ class TextFile:
             cause = f"cut short, or not text in {self.encoding}"
             raise InputError(f"{self.name}: {cause}. {_ADVICE}") from None
         except LookupError:
-            raise InputError(
-                f"Unknown encoding {self.encoding!r}. Try cp1252."
-            ) from None
+            cause = f"Unknown encoding {self.encoding!r}. Try cp1252."
+            raise InputError(cause) from None
         return feeds, feeds if feeds > 1 else max(feeds, returns)
+
+
+def _encoding_of(raw: bytes) -> str:
+    from chardet import detect
+
+    found = detect(raw, include_encodings=_ENCODINGS.split(), compat_names=False)
+    return found["encoding"] or "utf-8"
 
 
 def _is_telling(raw: bytes) -> bool:
@@ -120,13 +122,14 @@ def read_plain(
     """Read files of a text a line, whose paths give the language, split and class."""
     # Files by all that their paths say but the language: these may be aligned.
     sets: dict[Layout, dict[TextFile, str]] = defaultdict(dict)
+    stated = reader.columns.constants.get("language", reader.columns.fallback_language)
     for file in files:
         if table_folders and _is_note(file.source, table_folders):
             reader.skip("file", file.name)
             continue
         reader.reserve(file.name, rows=file.line_ends)
         split, direction, languages, others = file.source.layout
-        language, *rest = languages or [reader.columns.constants.get("language", "")]
+        language, *rest = languages or [stated]
         if not language:
             raise InputError(
                 f"{file.name} has no header with the columns needed, and as plain text "
@@ -134,13 +137,11 @@ def read_plain(
                 "--columns language=en."
             )
         if len(files) > 1 and _LABEL_LIST.search(file.source.path.name):
-            raise InputError(
-                f"{file.name} is named like a list of labels. {_ONE_TABLE}"
-            )
+            cause = f"{file.name} is named like a list of labels"
+            raise InputError(f"{cause}. {_ONE_TABLE}")
         direction = () if language == "-".join(direction) else direction  # pt-br.txt
-        sets[Layout(split, direction, (), (*others, *rest))][file] = str(
-            as_tag(language)
-        )
+        layout = Layout(split, direction, (), (*others, *rest))
+        sets[layout][file] = str(as_tag(language))
     for layout, members in sets.items():
         if reader.columns.task == "translation":
             _read_pairs(members, layout, reader, asked)
@@ -236,9 +237,7 @@ def _label(file: TextFile, others: Sequence[str], files: Sequence[TextFile]) -> 
         )
     # As long as another file, with a few lines over and over: those are its labels.
     top = [line.strip() for line in islice(file.plain_lines(), 200) if line.strip()]
-    if (
-        0 < 4 * len(set(top)) <= len(top)
-        and sum(f.feeds == file.feeds for f in files) > 1
-    ):
+    repeats = 0 < 4 * len(set(top)) <= len(top)
+    if repeats and sum(other.feeds == file.feeds for other in files) > 1:
         raise InputError(f"{file.name} looks like another file's labels. {_ONE_TABLE}")
     return others[0]
