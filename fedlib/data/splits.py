@@ -153,7 +153,10 @@ def sentences_of(rows: Sequence[Row]) -> Numbers:
 
 
 def link(rows: Sequence[Row], sentences: Numbers) -> Numbers:
-    """Each row's group, once groups that share a sentence are joined."""
+    """Each row's group, once groups that share a sentence are joined.
+
+    If one would hold over a third of the sentences, none may grow past a tenth.
+    """
     from scipy.sparse import coo_array, csgraph
 
     units = _numbered(row.group or row.aligned or at for at, row in enumerate(rows))

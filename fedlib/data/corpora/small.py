@@ -39,7 +39,11 @@ _FLORES = {parse(name.lower()).name: name for name in _COMMON.split()}
 
 
 def mtnt(request: Request) -> Corpus:
-    """MTNT (Michel and Neubig 2018), prepared as in Weller et al. 2022, Appendix C."""
+    """MTNT (Michel and Neubig 2018), prepared as in Weller et al. 2022, Appendix C.
+
+    As in their scripts, a source needs three words, and filtering precedes balancing.
+    Dropping held-out sentences is ours, so fewer than their 5,605 pairs may remain.
+    """
     if request.folder:
         return _mtnt(request, request.folder)
     request.choose(MTNT_DIRECTIONS)  # A misspelling costs no download.
