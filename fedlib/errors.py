@@ -1,4 +1,4 @@
-"""The two ways in which fedlib fails, and help with wording their messages."""
+"""The ways in which fedlib fails, and help with wording their messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run started and could not finish. Exit status 1."""
+
+
+class Refusal(RunError):
+    """A site will not answer a message. The text holds no data, so it is sent."""
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""`fedlib federate` and `fedlib credentials`."""
+"""`fedlib federate` and `fedlib credentials`: a federation from one machine."""
 
 import signal
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fedlib.cli.options import experiment_options, flag
+from fedlib.cli.options import experiment_options, flag, secure_option
 from fedlib.cli.train import show_result
 from fedlib.errors import InputError
 from fedlib.experiment.config import Experiment
@@ -48,8 +48,9 @@ _WAYS = {
     type=click.IntRange(1),
     help="With --superlink or --write-app: how many nodes bring their own files.",
 )
+@secure_option
 @experiment_options
-def federate(**parameters: Any) -> None:
+def federate(secure_aggregation: bool, **parameters: Any) -> None:
     """Train through a real SuperLink and SuperNodes, and stop all that was started.
 
     The same command resumes an interrupted run.
@@ -63,18 +64,25 @@ def federate(**parameters: Any) -> None:
     from fedlib.deploy import submit
 
     if chosen["write_app"]:
-        nodes = submit.prepare_app(chosen["write_app"], experiment, chosen["nodes"])
+        nodes = submit.prepare_app(
+            chosen["write_app"], experiment, chosen["nodes"], secure_aggregation
+        )
         click.echo(f"Wrote the app, for {nodes} nodes, into {chosen['write_app']}.")
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if chosen["superlink"]:
-        result = submit.run_on(chosen["superlink"], experiment, chosen["nodes"])
+        result = submit.run_on(
+            chosen["superlink"], experiment, chosen["nodes"], secure_aggregation
+        )
     elif chosen["simulate"]:
         shares = {n: chosen[n] for n in _WAYS["simulate"] if chosen[n] is not None}
         result = deploy.simulate(experiment, **shares)
     else:
-        result = deploy.federate(experiment, _files(chosen["node"]))
-    show_result(result, experiment)
+        files = _files(chosen["node"])
+        result = deploy.federate(
+            experiment, files, secure_aggregation=secure_aggregation
+        )
+    show_result(result, experiment.out)
 
 
 def _refuse_mixtures(given: set[str]) -> None:
@@ -108,7 +116,7 @@ def _files(pairs: tuple[str, ...]) -> dict[str, str]:
 )
 @click.option("--node", multiple=True, metavar="NAME", help="Make a key for this node.")
 def credentials(folder: Path, host: str, port: int, node: tuple[str, ...]) -> None:
-    """Write a SuperLink's certificate and its nodes' keys into a new FOLDER."""
+    """Write keys for Flower's own commands into FOLDER. fedlib serve needs none."""
     from fedlib.deploy.credentials import write_credentials
 
     if folder.exists() and any(folder.iterdir()):

@@ -12,6 +12,7 @@ from fedlib.chapters import write_book
 from fedlib.cli.data import data
 from fedlib.cli.federate import credentials, federate
 from fedlib.cli.predict import predict
+from fedlib.cli.sites import join, serve
 from fedlib.cli.table import table
 from fedlib.cli.train import train
 from fedlib.errors import InputError, RunError, kind_and_cause, printable
@@ -33,6 +34,8 @@ def book(folder: Path) -> None:
 
 cli.add_command(train)
 cli.add_command(predict)
+cli.add_command(serve)
+cli.add_command(join)
 cli.add_command(federate)
 cli.add_command(credentials)
 cli.add_command(data)

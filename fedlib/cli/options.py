@@ -7,6 +7,12 @@ import click
 
 from fedlib.experiment.config import Experiment
 
+secure_option = click.option(
+    "--secure-aggregation/--no-secure-aggregation",
+    default=True,
+    help="Have real nodes mask their updates, so that the server learns only the mean.",
+)
+
 
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"

@@ -20,14 +20,14 @@ _MOST_CLIENTS = 12
 def train(**parameters: Any) -> None:
     """Train and test a model. The same command resumes an interrupted run."""
     experiment = Experiment(**parameters)
-    show_result(fedlib.run(experiment), experiment)
+    show_result(fedlib.run(experiment), experiment.out)
 
 
-def show_result(result: Result, experiment: Experiment) -> None:
+def show_result(result: Result, out: object) -> None:
     """Print the scores, and last of all any reason to doubt the model."""
-    lines = _privacy(result, experiment) if result.privacy else _scores(result)
+    lines = _privacy(result, out) if result.privacy else _scores(result)
     lines += _comparison(result)
-    lines += [f"The result and the model are in {experiment.out}.", *result.remarks()]
+    lines += [f"The result and the model are in {out}.", *result.remarks()]
     for line in lines:  # Names come from the reader's data, and from other machines.
         click.echo(printable(line))
 
@@ -63,7 +63,7 @@ def _comparison(result: Result) -> list[str]:
     return [*lines, ""] if lines else []
 
 
-def _privacy(result: Result, experiment: Experiment) -> list[str]:
+def _privacy(result: Result, out: object) -> list[str]:
     from fedlib.federation import epsilon_spent  # Slow to import.
 
     spent = result.privacy or {}
@@ -73,14 +73,14 @@ def _privacy(result: Result, experiment: Experiment) -> list[str]:
     rounded_up = Context(3, ROUND_CEILING).create_decimal(epsilon)
     whose = "Each client's privacy, between any two data sets that it holds"
     promise = f"epsilon = {rounded_up:f} at delta = {delta:g}"
-    if experiment.epsilon:
+    if asked := result.config.get("epsilon"):
         whose = "Each record's privacy, when one row is added or removed"
         promise = (
-            f"epsilon = {experiment.epsilon} at delta = {delta:g}. When one is "
+            f"epsilon = {asked} at delta = {delta:g}. When one is "
             f"replaced, it is {rounded_up:f}. Copies, and rows of one group, are "
             "several records. Names of clients and classes are public"
         )
-    again = ["--task", experiment.task, "--model", f"{experiment.out}/model"]
+    again = ["--task", result.config["task"], "--model", f"{out}/model"]
     if labels := result.data["labels"]:  # Other classes would get a new head.
         again += ["--labels", ",".join(f'"{x}"' if "," in x else x for x in labels)]
     return [

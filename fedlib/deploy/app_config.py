@@ -26,16 +26,18 @@ publisher = "fedlib"
 serverapp = "fedlib.deploy.apps:server_app"
 clientapp = "fedlib.deploy.apps:client_app"
 
-# `nodes` is how many to wait for. The rest are fedlib's parameters; "" is unset.
+# `nodes` is how many to wait for. Most others are fedlib's parameters; "" is unset.
 [tool.flwr.app.config]
 {config}"""
 
 
-def write_app(folder: Path, experiment: Experiment, nodes: int) -> Path:
+def write_app(
+    folder: Path, experiment: Experiment, nodes: int, secure: bool = True
+) -> Path:
     """Write what `flwr run` takes. It holds no code and no data."""
     given = experiment.model_dump(mode="json", exclude_unset=True)
     given["out"] = str(check_federated(experiment).absolute())
-    config: dict[str, Any] = {"nodes": nodes}
+    config: dict[str, Any] = {"nodes": nodes, "secure-aggregation": secure}
     for name in Experiment.model_fields:
         value = given.get(name, "")
         is_list = isinstance(value, list)  # Flower takes none.
@@ -53,7 +55,7 @@ def read_experiment(run_config: Mapping[str, Any]) -> Experiment:
     given = {
         key.replace("-", "_"): value
         for key, value in run_config.items()
-        if key != "nodes" and value != ""
+        if key not in ("nodes", "secure-aggregation") and value != ""
     }
     for name in _LISTS:
         if str(given.get(name)).startswith('["'):

@@ -1,17 +1,6 @@
-"""The two apps that `flwr run` loads, built from Flower's context.
+"""The two apps that `flwr run` loads, built from Flower's context."""
 
-Flower starts a process for every message, so each side imports only what it uses.
-"""
-
-import gc
-import logging
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import lru_cache
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flwr.app import ConfigRecord, Context, Message
 from flwr.clientapp import ClientApp
@@ -19,123 +8,63 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedlib.deploy import node_data
 from fedlib.deploy.app_config import check_federated, read_experiment
-from fedlib.deploy.submit import BAD_INPUT, FAILED, FINISHED, SAYS
-from fedlib.errors import InputError, RunError, kind_and_cause, printable
-from fedlib.experiment.result import Round
-
-if TYPE_CHECKING:
-    from fedlib.federation import ClientRule, Instructions
-    from fedlib.tasks import Task, TaskSpec
+from fedlib.deploy.node import Limits, Node, key_folder, told_to_server
+from fedlib.deploy.server import masks, report_round
+from fedlib.deploy.submit import say, say_the_ending
+from fedlib.errors import InputError
+from fedlib.experiment import Result
+from fedlib.experiment.clients import Clients
+from fedlib.experiment.profiles import AT_THE_NODES
+from fedlib.experiment.run_folder import as_started
+from fedlib.experiment.running import run_with
+from fedlib.federation.nodes import error_reply
 
 server_app = ServerApp()
 
 
 @server_app.main()
 def _serve(grid: Grid, context: Context) -> None:
-    def report(entry: Round) -> None:
-        scores = entry.validation
-        score = f", {scores.metric} {scores.average:.1f}" if scores.languages else ""
-        _say(f"Round {entry.round}/{experiment.rounds}{score}.")
-        for name, why in (scores.failed | entry.failed).items():
-            _say(f"Client {name} {why}.")
-
-    try:
-        from fedlib.experiment.clients import Clients
-        from fedlib.experiment.run_folder import as_started
-        from fedlib.experiment.running import run_with
-
-        experiment = as_started(read_experiment(context.run_config))
+    def run() -> Result:
+        config, secure = context.run_config, None
+        experiment, count = as_started(read_experiment(config)), int(config["nodes"])
         node_data.refuse_lost_state(experiment, check_federated(experiment))
-        count = int(context.run_config["nodes"])
-        _say(f"Waiting for {count} nodes.")
-        result = run_with(Clients(grid, count), experiment, on_round=report)
-    except InputError as error:
-        _say(f"{BAD_INPUT}{error}")
-        raise
-    except Exception as error:
-        cause = error if isinstance(error, RunError) else f"{kind_and_cause(error)}."
-        _say(f"{FAILED}{cause}")
-        raise
-    score = f"test {result.test.metric} {result.test.average:.1f}"
-    where = f"The result is in {experiment.out}."
-    _say(" ".join([f"{FINISHED}, with {score}.", where, *result.remarks()[-1:]]))
+        if experiment.data == AT_THE_NODES:
+            wanted = bool(config.get("secure-aggregation", True))
+            secure = masks(experiment, count, wanted, say)
+        say(f"Waiting for {count} nodes.")
+        on_round = report_round(experiment, say)
+        return run_with(Clients(grid, count, secure), experiment, on_round=on_round)
 
-
-def _say(text: str) -> None:
-    # One harmless line, whatever a node has called itself.
-    line = printable(text.replace("\n", " "))
-    print(f"{SAYS}{line}\n", end="", flush=True)
+    say_the_ending(run)
 
 
 class _NodeApp(ClientApp):
-    """`build_client_app`, around the data and the settings that this node names.
-
-    An error's text may quote the node's file, so it stays in the node's log.
-    """
+    """Builds a Node for each message, since Flower starts a process for each."""
 
     def __call__(self, message: Message, context: Context) -> Message:
-        with _quick_imports():
-            from fedlib.federation.nodes import UNUSABLE_INPUT, error_reply
         try:
-            return _client_app(context)(message, context)
+            node = _node(context)
         except Exception as error:
-            bad_input = isinstance(error, InputError)
-            logging.getLogger("flwr").error("fedlib: %s", error, exc_info=not bad_input)
-            kind = UNUSABLE_INPUT if bad_input else type(error).__name__
-            who = context.node_config.get("client", "this node")
-            return error_reply(message, f"{kind}; the log of {who} has the cause")
+            who = str(context.node_config.get("client", "this node"))
+            return error_reply(message, told_to_server(who, error))
+        return node(message, context)
 
 
 client_app = _NodeApp()
 
 
-def _client_app(context: Context) -> ClientApp:
-    from fedlib.experiment.plan import client_rule, load_strategy
-    from fedlib.federation import Site, build_client_app
-
+def _node(context: Context) -> Node:
     config, experiment = context.node_config, read_experiment(context.run_config)
     own: dict[str, Any] = {k: config[k] for k in node_data.OWN_SETTINGS if k in config}
-
-    def allowed(name: str) -> str:
-        """A server may name the code to run, but only a node's owner may allow it."""
-        simulated = "partition-id" in config and "client" not in config
-        listed = f",{name}," in f",{config.get('code', '')},"
-        if ":" in name and not (simulated or listed):
-            raise InputError(f'To run {name} here, set code="{name}" at this node.')
-        return name
-
-    def task_of(spec: "TaskSpec") -> "Task":
-        allowed(spec.task)
-        return _task(replace(spec, **own))
-
-    def rule_of(told: "Instructions") -> "ClientRule":
-        name = allowed(told.client_rule)
-        return client_rule(name, told.proximal_mu, load_strategy(name))
-
-    allowed(experiment.task)
-    site = Site(*node_data.find_data(config, experiment))
+    code = tuple(str(config.get("code", "")).split(","))
+    if "partition-id" in config and "client" not in config:  # The caller's own.
+        code = (experiment.task, experiment.strategy)
+    # Such a node runs whatever app it is sent, so no other limit could bind a server.
+    limits = Limits(code=code, min_sites=1, consent=config.get("consent") is True)
+    limits.check_code(experiment.task)
+    name, corpus = node_data.find_data(config, experiment)
     # The file is read for every message, and a new row could move the splits.
-    now = ConfigRecord({"digest": site.corpus.digest()})
+    now = ConfigRecord({"digest": corpus.digest()})
     if context.state.setdefault("data", now)["digest"] != now["digest"]:
         raise InputError("This node's file has changed since the run began.")
-    return build_client_app(lambda _: site, task_of, rule_of)
-
-
-@lru_cache(maxsize=1)  # One of Ray's workers answers many messages.
-def _task(spec: "TaskSpec") -> "Task":
-    from fedlib.tasks import load_task
-
-    with _quick_imports():
-        return load_task(spec)
-
-
-@contextmanager
-def _quick_imports() -> Iterator[None]:
-    """Looking for garbage among PyTorch's modules takes a fifth of a start-up."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-        if Path(sys.argv[0]).stem == "flwr-clientapp":  # It ends with this message.
-            gc.freeze()
+    return Node(name, corpus, limits, key_folder(name), own)

@@ -1,11 +1,14 @@
-"""A certificate for the SuperLink, and a key for each SuperNode."""
+"""The server's certificate, the sites' invitations, and a site's own key."""
 
 import ipaddress
+import json
 import os
 import re
-from collections.abc import Sequence
+import secrets
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Self
 
 import tomli_w
 from cryptography import x509
@@ -17,48 +20,115 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     PublicFormat,
 )
+from flwr.supercore.primitives.asymmetric import bytes_to_private_key
+from pydantic import BaseModel, Field
 
 from fedlib.deploy.processes import LOOPBACK
 from fedlib.errors import InputError
+from fedlib.experiment.files import file_names
 
 CONNECTION = "fedlib"
 VALID_DAYS = 365
+# A node that misses two of these is taken for dead.
+HEARTBEAT_SECONDS = 15
+
+
+class Invitation(BaseModel):
+    """All that a site needs to join. Its token admits the first key that shows it."""
+
+    name: str
+    address: str = Field(pattern=r"^[\w.:\[\]-]+:\d+$")
+    token: str
+    authority: str
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read one, even if an editor or a mail program has saved it again."""
+        try:
+            return cls.model_validate(json.loads(path.read_bytes()))
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        except ValueError:
+            raise InputError(f"{path} is no invitation from fedlib serve.") from None
+
+
+class Hello(BaseModel):
+    """What a site says as it joins. `signature` is of the token, by its `key`."""
+
+    name: str
+    token: str
+    key: str
+    signature: str
+    version: str
+    time: float
+    ready: bool = False
+    # Why it cannot take part, in words that hold none of its data.
+    fault: str = ""
+
+
+def invite(
+    keys: Path, host: str, port: int, names: Iterable[str]
+) -> dict[str, Invitation]:
+    """Make whichever of the certificate and the invitations `keys` does not hold."""
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    subject, invited = _subject_name(host), {}
+    files = file_names(sorted(names))
+    try:
+        for path in keys.glob("*.invitation"):
+            if (given := Invitation.read(path)).address != address:
+                raise InputError(
+                    f"The invitations in {keys} are to {given.address}, not to "
+                    f"{address}. For a new address, choose another --keys."
+                )
+            invited[given.name] = given
+        if not (keys / "ca.crt").exists():
+            for name, content in _server_files([subject]).items():
+                write_private(keys / name, content)
+        authority = (keys / "ca.crt").read_text()
+        for name in files.keys() - invited.keys():
+            new = {"name": name, "address": address, "token": secrets.token_hex(32)}
+            invited[name] = Invitation(**new, authority=authority)
+            text = invited[name].model_dump_json(indent=2)
+            write_private(keys / f"{files[name]}.invitation", text.encode())
+    except OSError as error:
+        raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from error
+    return {name: invited[name] for name in files}
+
+
+def site_key(folder: Path) -> ec.EllipticCurvePrivateKey:
+    """A site's private key, which is made in `folder` and never leaves it."""
+    if not (path := folder / "site.key").exists():
+        write_private(path, _private(_new_key(), PrivateFormat.PKCS8))
+    return bytes_to_private_key(path.read_bytes())
+
+
+def check_names(names: Sequence[str]) -> None:
+    """Each name is also that of a file."""
+    for name in names:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+            raise InputError(
+                f"A site's name is up to 64 letters, digits and dashes, not {name!r}."
+            )
+    if len({name.casefold() for name in names}) < len(names):
+        raise InputError("Each site needs a name of its own.")
 
 
 def write_credentials(folder: Path, host: str, port: int, nodes: Sequence[str]) -> None:
-    """Write `server/`, which is also a FLWR_HOME, and `nodes/NAME/` for each node.
-
-    The authority's key signs once and is never stored, so it cannot be stolen.
-    """
-    for name in nodes:
-        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-            raise InputError(
-                f"A node's name is up to 64 letters, digits and dashes, not {name!r}."
-            )
-    if len({name.casefold() for name in nodes}) < len(nodes):
-        raise InputError("Each node needs a name of its own.")
+    """For Flower's own commands: `server/`, a FLWR_HOME, and each `nodes/NAME/`."""
+    check_names(nodes)
     # The SuperLink's own children reach it on loopback.
-    names = [_subject_name(name) for name in dict.fromkeys([host, LOOPBACK])]
-    signer, key = _new_key(), _new_key()
-    authority = _certificate(signer, signer, []).public_bytes(Encoding.PEM)
+    own = _server_files([_subject_name(n) for n in dict.fromkeys([host, LOOPBACK])])
     server = folder.absolute() / "server"
     connection = {
         "address": f"{LOOPBACK}:{port}",
         "root-certificates": str(server / "ca.crt"),
     }
-    files = {
-        "server/ca.crt": authority,
-        "server/server.crt": _certificate(key, signer, names).public_bytes(
-            Encoding.PEM
-        ),
-        "server/server.key": _private(key, PrivateFormat.PKCS8),
-        "server/config.toml": tomli_w.dumps(
-            {"superlink": {"default": CONNECTION, CONNECTION: connection}}
-        ).encode(),
-    }
+    config = {"superlink": {"default": CONNECTION, CONNECTION: connection}}
+    files = {f"server/{name}": content for name, content in own.items()}
+    files["server/config.toml"] = tomli_w.dumps(config).encode()
     for name in nodes:
         key = _new_key()
-        files[f"nodes/{name}/ca.crt"] = authority
+        files[f"nodes/{name}/ca.crt"] = own["ca.crt"]
         files[f"nodes/{name}/node.key"] = _private(key, PrivateFormat.OpenSSH)
         files[f"server/{name}.pub"] = key.public_key().public_bytes(
             Encoding.OpenSSH, PublicFormat.OpenSSH
@@ -74,6 +144,16 @@ def write_private(path: Path, content: bytes) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     with os.fdopen(descriptor, "wb") as file:
         file.write(content)
+
+
+def _server_files(hosts: list[x509.GeneralName]) -> dict[str, bytes]:
+    """The authority's key signs once and is never stored, so it cannot be stolen."""
+    signer, key = _new_key(), _new_key()
+    return {
+        "server.key": _private(key, PrivateFormat.PKCS8),
+        "server.crt": _certificate(key, signer, hosts).public_bytes(Encoding.PEM),
+        "ca.crt": _certificate(signer, signer, []).public_bytes(Encoding.PEM),
+    }
 
 
 def _new_key() -> ec.EllipticCurvePrivateKey:

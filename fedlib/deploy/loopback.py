@@ -1,33 +1,38 @@
-"""A SuperLink and its SuperNodes on this machine, with TLS and node authentication."""
+"""`fedlib serve` and a `fedlib join` for each client, as processes of this machine."""
 
+import json
 import os
 import re
+import sys
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from subprocess import Popen
-from typing import Self
+from typing import Any, Self
 
-import tomli_w
-
+from fedlib.data import Corpus
 from fedlib.deploy import node_data
 from fedlib.deploy.app_config import check_federated, with_data_at_nodes
-from fedlib.deploy.credentials import CONNECTION, write_credentials, write_private
-from fedlib.deploy.processes import LOOPBACK, Processes, free_ports, last_words
-from fedlib.deploy.submit import SAYS, submit
+from fedlib.deploy.credentials import invite, write_private
+from fedlib.deploy.processes import LOOPBACK, Processes, free_port, listens
+from fedlib.deploy.submit import SAYS, follow, say, say_the_ending
 from fedlib.errors import InputError, RunError
 from fedlib.experiment import Experiment, Result
 
-# Each node is three processes, one of them with PyTorch and a model.
+# Each node is a process with PyTorch and a model.
 MOST_NODES = 32
 
 
 def federate(
-    experiment: Experiment, files: Mapping[str, str | Path] | None = None
+    experiment: Experiment,
+    files: Mapping[str, str | Path] | None = None,
+    *,
+    secure_aggregation: bool = True,
 ) -> Result:
     """`fedlib.run`, through a real SuperLink and SuperNodes on this machine."""
-    with Loopback(experiment, files) as federation:
-        return federation.run()
+    with Loopback(experiment, files, secure_aggregation=secure_aggregation) as started:
+        return started.run()
 
 
 class Loopback:
@@ -40,9 +45,13 @@ class Loopback:
     """
 
     def __init__(
-        self, experiment: Experiment, files: Mapping[str, str | Path] | None = None
+        self,
+        experiment: Experiment,
+        files: Mapping[str, str | Path] | None = None,
+        *,
+        secure_aggregation: bool = True,
     ) -> None:
-        self._out = check_federated(experiment)
+        self._out, self._secure = check_federated(experiment), secure_aggregation
         self._files = {name: os.fspath(path) for name, path in (files or {}).items()}
         if files:
             experiment = with_data_at_nodes(experiment)
@@ -64,6 +73,8 @@ class Loopback:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._processes = stack.enter_context(Processes(self._out / "logs"))
+            self.folder, self._port = self._processes.folder, free_port()
+            self.address = f"{LOOPBACK}:{self._port}"
             self._start()
             self._stack = stack.pop_all()
         return self
@@ -73,10 +84,16 @@ class Loopback:
 
     def run(self) -> Result:
         """Train and test, or resume."""
+        if (go := self.folder / "go").exists():  # Processes end with their run.
+            for process in (self.superlink, *self.nodes.values()):
+                process.kill()
+                process.wait()
+            go.unlink()
+            self._start()
+        go.touch()
+        log = self._processes.log_path("server")
         try:
-            return submit(
-                self._processes, self._experiment, len(self.nodes), CONNECTION
-            )
+            return follow(self.superlink, self._experiment, log)
         except (InputError, RunError) as error:
             if cause := self._logged_cause():
                 raise type(error)(f"{error}\n{cause}") from None
@@ -92,70 +109,55 @@ class Loopback:
         return ""
 
     def _start(self) -> None:
-        processes, self.folder = self._processes, self._processes.folder
+        processes, keys = self._processes, self.folder / "server"
+        invite(keys, LOOPBACK, self._port, self._partitions)
+        given = self._experiment.model_dump(mode="json", exclude_unset=True)
+        orders = {"port": self._port, "names": list(self._partitions)}
+        orders |= {"experiment": given, "secure": self._secure, "files": self._files}
         # A client's name comes from the data, and may not suit a file.
         stems = {name: f"node-{n}" for n, name in enumerate(self._partitions, 1)}
-        port, *node_ports = free_ports(1 + len(stems))
-        self.address, server = f"{LOOPBACK}:{port}", self.folder / "server"
-        self.superlink = start_superlink(
-            processes, port, list(stems.values()), "--enable-supernode-auth"
-        )
-        for stem in stems.values():
-            key = server / f"{stem}.pub"
-            register = processes.start("flwr", "supernode", "register", key, CONNECTION)
-            said = register.communicate()[0]
-            if register.returncode:
-                raise RunError(f"Cannot register a node: {last_words(said)}")
-        self.nodes: dict[str, Popen[str]] = {
-            name: self._start_node(name, stem, node_port)
-            for (name, stem), node_port in zip(stems.items(), node_ports, strict=True)
-        }
-        for (name, stem), node_port in zip(stems.items(), node_ports, strict=True):
-            processes.wait_for_port(self.nodes[name], node_port, stem)
-
-    def _start_node(self, name: str, stem: str, port: int) -> "Popen[str]":
-        home, experiment = self.folder / "nodes" / stem, self._experiment
-        # The caller owns these nodes, so the code that it named may run on them.
-        config = {"client": name, "code": f"{experiment.task},{experiment.strategy}"}
-        if self._files:
-            config["data"] = self._files[name]
-        else:
-            config["shard"] = str(home / "shard.json")
-            write_private(home / "shard.json", node_data.encode(self._partitions[name]))
-        write_private(home / "node.toml", tomli_w.dumps(config).encode())
-        heading = f"The node of client {name!r}.\n"
-        self._processes.log_path(stem).write_text(heading, encoding="utf-8")
-        return self._processes.start(
-            "flower-supernode",
-            f"--superlink={self.address}",
-            f"--root-certificates={home / 'ca.crt'}",
-            f"--auth-supernode-private-key={home / 'node.key'}",
-            f"--node-config={home / 'node.toml'}",
-            f"--host={LOOPBACK}",
-            f"--port={port}",
-            log=stem,
-            FLWR_HOME=str(home),
-        )
+        if not (self.folder / "orders.json").exists():
+            write_private(self.folder / "orders.json", json.dumps(orders).encode())
+            for name in stems.keys() - self._files.keys():
+                shard = node_data.encode(self._partitions[name])
+                write_private(self.folder / stems[name] / "shard.json", shard)
+        code = f"import sys, {__name__} as here; here._child(*sys.argv[1:])"
+        child = (sys.executable, "-P", "-c", code, self.folder)
+        self.superlink = processes.start(*child)
+        self.nodes: dict[str, Popen[str]] = {}
+        for number, (name, stem) in enumerate(stems.items(), 1):
+            processes.log_path(stem).write_text("")
+            sent = processes.log_path(f"sent-{number}")
+            self.nodes[name] = processes.start(*child, number, sent, log=stem)
+        processes.wait_for(self.superlink, "server", lambda: listens(self._port))
+        for name, stem in stems.items():
+            said = processes.log_path(stem).read_bytes
+            processes.wait_for(self.nodes[name], stem, lambda s=said: b"Joined" in s())  # type: ignore[misc]
 
 
-def start_superlink(
-    processes: Processes, port: int, nodes: list[str], mode: str
-) -> "Popen[str]":
-    """Write credentials, and start a SuperLink that `CONNECTION` then names."""
-    write_credentials(processes.folder, LOOPBACK, port, nodes)
-    home = processes.folder / "server"
-    processes.environment["FLWR_HOME"] = str(home)
-    # With no --database, Flower's stores are in memory.
-    superlink = processes.start(
-        "flower-superlink",
-        mode,
-        f"--host={LOOPBACK}",
-        f"--port={port}",
-        f"--ssl-ca-certfile={home / 'ca.crt'}",
-        f"--ssl-certfile={home / 'server.crt'}",
-        f"--ssl-keyfile={home / 'server.key'}",
-        "--disable-runtime-dependency-installation",
-        log="superlink",
-    )
-    processes.wait_for_port(superlink, port, "superlink")
-    return superlink
+def _child(home: str, number: str = "", sent: str = "") -> None:
+    """The server's process, or that of the node with this `number`."""
+    folder = Path(home)
+    orders: dict[str, Any] = json.loads((folder / "orders.json").read_bytes())
+    experiment, keys = Experiment(**orders["experiment"]), folder / "server"
+    invited = invite(keys, LOOPBACK, orders["port"], orders["names"])
+    if not number:
+        from fedlib.deploy.server import Link, serve
+
+        with Link((LOOPBACK, orders["port"]), keys, invited, experiment, say) as link:
+            while not (folder / "go").exists():
+                time.sleep(0.05)
+            return say_the_ending(lambda: serve(link, orders["secure"]))
+    from fedlib.deploy.node import Limits
+    from fedlib.deploy.site import join
+
+    name, own = orders["names"][int(number) - 1], folder / f"node-{number}"
+
+    def read(asked: Experiment) -> Corpus:
+        if path := orders["files"].get(name):
+            return node_data.read_own(path, experiment, experiment.columns)
+        return node_data.decode((own / "shard.json").read_bytes())
+
+    # The caller owns these nodes, so whatever it asked for may run on them.
+    limits = Limits(code=(experiment.task, experiment.strategy), min_sites=1)
+    join(invited[name], read, own, Path(sent), limits, say, timeout=experiment.timeout)

@@ -18,20 +18,19 @@ from fedlib.experiment.run_folder import CHECKPOINT, RunFolder, as_started
 
 # A node may put these in place of the server's.
 OWN_SETTINGS = ("model", "device")
-_KEYS = ("client", "data", "columns", "code", "shard", "partition-id", "num-partitions")
+_KEYS = ("client", "data", "columns", "code", "consent")
+_OF_THE_ENGINE = ("partition-id", "num-partitions")
 
 
 def find_data(config: Mapping[str, Any], experiment: Experiment) -> tuple[str, Corpus]:
     """This node's client: its name and its examples."""
-    if unknown := config.keys() - {*_KEYS, *OWN_SETTINGS}:
+    if unknown := config.keys() - {*_KEYS, *OWN_SETTINGS, *_OF_THE_ENGINE}:
         key = min(unknown)
         hint = suggest(key, _KEYS + OWN_SETTINGS)
         raise InputError(f"The node configuration has no key {key!r}. {hint}")
     if "client" in config and "data" in config:
         columns = config.get("columns", experiment.columns)
         return str(config["client"]), read_own(str(config["data"]), experiment, columns)
-    if "client" in config and "shard" in config:
-        return str(config["client"]), _decode(Path(config["shard"]).read_bytes())
     if "partition-id" in config and "data" not in config:  # The simulation engine.
         parts, count = _partitions(experiment), config.get("num-partitions")
         if count != len(parts):
@@ -110,7 +109,8 @@ def encode(shard: Corpus) -> bytes:
     return json.dumps({"splits": splits, "labels": shard.labels}).encode()
 
 
-def _decode(content: bytes) -> Corpus:
+def decode(content: bytes) -> Corpus:
+    """The inverse of `encode`."""
     stored = json.loads(content)
     train, validation, test = (
         tuple(Example(*row) for row in stored["splits"][name]) for name in SPLITS

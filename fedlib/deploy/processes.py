@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
@@ -96,26 +97,31 @@ class Processes:
             self._log_paths[name] = path
         return self._log_paths[name]
 
-    def wait_for_port(
-        self, process: "subprocess.Popen[str]", port: int, log: str
+    def wait_for(
+        self, process: "subprocess.Popen[str]", log: str, is_up: Callable[[], bool]
     ) -> None:
-        """Wait until `process` listens on `port`, or say from its log why not."""
+        """Wait until `process` is up, or say from its log why it is not."""
         deadline = time.monotonic() + _START_SECONDS
         while process.poll() is None and time.monotonic() < deadline:
-            with suppress(OSError), socket.create_connection((LOOPBACK, port), 1):
+            if is_up():
                 return
             time.sleep(0.1)
         said = self.log_path(log).read_text("utf-8", "replace")
-        raise RunError(f"Flower's {log} did not start: {last_words(said)}")
+        said += process.stdout.read() if process.stdout and process.poll() else ""
+        raise RunError(f"The {log} did not start: {last_words(said)}")
 
 
-def free_ports(number: int) -> list[int]:
-    """Distinct ports that nothing on this machine listens on."""
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.socket()) for _ in range(number)]
-        for one in held:
-            one.bind((LOOPBACK, 0))
-        return [one.getsockname()[1] for one in held]
+def listens(port: int) -> bool:
+    """Whether something on this machine accepts connections on `port`."""
+    with suppress(OSError), socket.create_connection((LOOPBACK, port), 1):
+        return True
+    return False
+
+
+def free_port() -> int:
+    """A port that nothing on this machine listens on."""
+    with socket.create_server((LOOPBACK, 0)) as held:
+        return int(held.getsockname()[1])
 
 
 def last_words(output: str) -> str:

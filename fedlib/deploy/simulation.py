@@ -8,10 +8,9 @@ from pathlib import Path
 
 from fedlib.data.summary import state_folder
 from fedlib.deploy.app_config import check_federated
-from fedlib.deploy.credentials import CONNECTION
-from fedlib.deploy.loopback import start_superlink
+from fedlib.deploy.credentials import CONNECTION, write_credentials
 from fedlib.deploy.node_data import partition_for_nodes, refuse_early
-from fedlib.deploy.processes import Processes, free_ports
+from fedlib.deploy.processes import LOOPBACK, Processes, free_port, listens
 from fedlib.deploy.submit import submit
 from fedlib.errors import InputError, RunError
 from fedlib.experiment.config import Experiment
@@ -62,9 +61,29 @@ def _attempt(
     under = "/tmp" if too_long and os.name == "posix" else None
     with Processes(logs, under) as processes:
         processes.environment |= ray_precautions(processes.folder)
-        start_superlink(processes, free_ports(1)[0], [], "--simulation")
+        _start_superlink(processes, free_port())
         arguments = (CONNECTION, "--federation-config", resources)
         return submit(processes, experiment, clients, *arguments)
+
+
+def _start_superlink(processes: Processes, port: int) -> None:
+    """Write credentials, and start a SuperLink that `CONNECTION` then names."""
+    write_credentials(processes.folder, LOOPBACK, port, [])
+    home = processes.folder / "server"
+    processes.environment["FLWR_HOME"] = str(home)
+    # With no --database, Flower's stores are in memory.
+    superlink = processes.start(
+        "flower-superlink",
+        "--simulation",
+        f"--host={LOOPBACK}",
+        f"--port={port}",
+        f"--ssl-ca-certfile={home / 'ca.crt'}",
+        f"--ssl-certfile={home / 'server.crt'}",
+        f"--ssl-keyfile={home / 'server.key'}",
+        "--disable-runtime-dependency-installation",
+        log="superlink",
+    )
+    processes.wait_for(superlink, "superlink", lambda: listens(port))
 
 
 def ray_precautions(home: Path) -> dict[str, str]:

@@ -5,9 +5,10 @@ import re
 import sys
 import tomllib
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from subprocess import TimeoutExpired
+from subprocess import Popen, TimeoutExpired
 from tempfile import mkdtemp
 
 from fedlib.data import CORPORA
@@ -18,45 +19,82 @@ from fedlib.deploy.app_config import (
 )
 from fedlib.deploy.node_data import partition_for_nodes, refuse_early
 from fedlib.deploy.processes import LOOPBACK, Processes, last_words
-from fedlib.errors import InputError, RunError, first_line, suggest
+from fedlib.errors import (
+    InputError,
+    RunError,
+    first_line,
+    kind_and_cause,
+    printable,
+    suggest,
+)
 from fedlib.experiment import Experiment, Result
 from fedlib.experiment.profiles import AT_THE_NODES
 
 # The ServerApp's own lines in Flower's log. The last one tells how the run ended.
 SAYS, FINISHED, BAD_INPUT, FAILED = "fedlib: ", "Finished", "Bad input: ", "Failed: "
+_STARTED = r"Successfully started run (\d+)"
+
+
+def say(text: str) -> None:
+    """One harmless line from a server's process, whatever a node has called itself."""
+    line = printable(text.replace("\n", " "))
+    print(f"{SAYS}{line}\n", end="", flush=True)
+
+
+def say_the_ending(run: Callable[[], Result]) -> None:
+    """Call `run`, and say how it ended in the words that `follow` reads."""
+    try:
+        result = run()
+    except InputError as error:
+        say(f"{BAD_INPUT}{error}")
+        raise
+    except Exception as error:
+        cause = error if isinstance(error, RunError) else f"{kind_and_cause(error)}."
+        say(f"{FAILED}{cause}")
+        raise
+    score = f"test {result.test.metric} {result.test.average:.1f}"
+    say(" ".join([f"{FINISHED}, with {score}.", *result.remarks()[-1:]]))
 
 
 def submit(
-    processes: Processes, experiment: Experiment, nodes: int, *arguments: str
+    processes: Processes,
+    experiment: Experiment,
+    nodes: int,
+    *arguments: str,
+    secure: bool = True,
 ) -> Result:
     """Run `experiment` on a SuperLink of this machine, showing its progress.
 
     `arguments` follow the app in `flwr run`, and begin with the connection's name.
     """
-    app = write_app(Path(mkdtemp(dir=processes.folder)), experiment, nodes)
+    app = write_app(Path(mkdtemp(dir=processes.folder)), experiment, nodes, secure)
     run = processes.start("flwr", "run", app, *arguments, "--stream")
-    run_id, ending, others = "", "", deque[str](maxlen=200)
-    log = processes.log_path("server").open("a", encoding="utf-8")
+    log = processes.log_path("server")
     try:
+        return follow(run, experiment, log)
+    except KeyboardInterrupt:
+        # A SuperLink that is not ours would carry on.
+        if started := re.search(_STARTED, log.read_text("utf-8")):
+            stop = processes.start("flwr", "stop", started[1], arguments[0])
+            with suppress(TimeoutExpired):
+                stop.communicate(timeout=30)
+        raise
+
+
+def follow(run: "Popen[str]", experiment: Experiment, log_path: Path) -> Result:
+    """Show a server's progress, and return its result or raise its error."""
+    started, ending, others = False, "", deque[str](maxlen=200)
+    with log_path.open("a", encoding="utf-8") as log:
         for line in run.stdout or ():
             print(line, end="", file=log, flush=True)
-            if started := re.search(r"Successfully started run (\d+)", line):
-                run_id = started[1]
             _, ours, said = line.rstrip().partition(SAYS)
+            started |= bool(ours or re.search(_STARTED, line))
             if ending or not ours:  # A traceback may follow, and quote a node.
                 others.append(line)
             elif said.startswith((FINISHED, BAD_INPUT, FAILED)):
                 ending = said
             elif not os.environ.get("TQDM_DISABLE"):
                 print(said, file=sys.stderr, flush=True)
-    except KeyboardInterrupt:
-        if run_id:  # A SuperLink that is not ours would carry on.
-            stop = processes.start("flwr", "stop", run_id, arguments[0])
-            with suppress(TimeoutExpired):
-                stop.communicate(timeout=30)
-        raise
-    finally:
-        log.close()
     run.communicate()
     if ending.startswith(FINISHED):
         return Result.load(check_federated(experiment))
@@ -64,11 +102,11 @@ def submit(
         raise InputError(ending.removeprefix(BAD_INPUT))
     if ending:
         raise RunError(ending.removeprefix(FAILED))
-    what = "The server stopped with no result" if run_id else "The run did not start"
+    what = "The server stopped with no result" if started else "The run did not start"
     raise RunError(f"{what}. Flower said: {last_words(''.join(others))}")
 
 
-def run_on(connection: str, experiment: Experiment, nodes: int) -> Result:
+def run_on(connection: str, experiment: Experiment, nodes: int, secure: bool) -> Result:
     """Train on this machine's SuperLink, once `nodes` nodes have joined it."""
     from flwr.supercore.utils import get_flwr_home
 
@@ -76,10 +114,12 @@ def run_on(connection: str, experiment: Experiment, nodes: int) -> Result:
     _check_connection(get_flwr_home() / "config.toml", connection)
     refuse_early(experiment)
     with Processes() as processes:
-        return submit(processes, experiment, nodes, connection)
+        return submit(processes, experiment, nodes, connection, secure=secure)
 
 
-def prepare_app(folder: Path, experiment: Experiment, nodes: int | None) -> int:
+def prepare_app(
+    folder: Path, experiment: Experiment, nodes: int | None, secure: bool
+) -> int:
     """Write an app for nodes with their own files, or else for simulated clients."""
     check_federated(experiment)
     if nodes:
@@ -87,7 +127,7 @@ def prepare_app(folder: Path, experiment: Experiment, nodes: int | None) -> int:
     else:
         experiment, partitions = partition_for_nodes(experiment)
         nodes = len(partitions)
-    write_app(folder, _from_anywhere(experiment), nodes)
+    write_app(folder, _from_anywhere(experiment), nodes, secure)
     return nodes
 
 

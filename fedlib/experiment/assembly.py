@@ -65,6 +65,7 @@ def assemble(experiment: Experiment, clients: Clients, trained: Trained) -> Resu
         best_round=state.best_round,
         test=_scores(state.test, order),
         privacy=_privacy(experiment, state) if private else None,
+        secure_aggregation=None if clients.secure is None else state.masked,
         certificate=_certificate(state) if experiment.certify else None,
         comparison={
             name: Comparison(**entry).judged(len(clients.summaries))

@@ -47,12 +47,16 @@ class Trained(NamedTuple):
 
 
 class Clients:
-    """`count` nodes that hold their own data, of which the server learns counts."""
+    """`count` nodes that hold their own data, of which the server learns counts.
+
+    `secure` says whether they are to mask what they send. It is None in a simulation.
+    """
 
     corpus: Corpus | None = None
+    secure: bool | None = None
 
-    def __init__(self, grid: Grid, count: int) -> None:
-        self.grid, self._count = grid, count
+    def __init__(self, grid: Grid, count: int, secure: bool | None = None) -> None:
+        self.grid, self._count, self.secure = grid, count, secure
 
     def survey(self, experiment: Experiment, folder: RunFolder | None) -> None:
         """Learn the clients' names and counts, and refuse data that has changed."""
@@ -72,7 +76,7 @@ class Clients:
     ) -> Iterator[tuple[Server, Mapping[int, Context], Show]]:
         """A server whose clients are ready, the state to save with its own, a bar."""
         nodes = Nodes(self.grid, self.ids, experiment.quorum, experiment.timeout)
-        server = _SERVERS[experiment.method](plan, task, nodes)
+        server = _SERVERS[experiment.method](plan, task, nodes, bool(self.secure))
         # An old folder's checkpoints hold just those rows, so it goes on as it began.
         may_list = bool(identify(experiment.data)) or predates_digests(experiment.out)
         skip = may_list and task.can_train_rows and can_skip_unused_rows(experiment)

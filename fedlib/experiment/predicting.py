@@ -77,7 +77,7 @@ def predict(
         columns={n: f"earlier {n}" for n in ("prediction", "confidence")}
     )
     answers: list[Answer] = [("", None)] * len(rows)
-    groups = _by_client(rows, result, client)
+    groups = _by_client(rows, result, client or result.site)
     with progress_bar("predicting", len(rows), " rows") as bar:
         for at, answer in _answers(folder, result, groups, device):
             answers[at] = answer

@@ -163,6 +163,10 @@ class Result(_Record):
     best_round: int
     test: Scores
     privacy: dict[str, Any] | None = Field(default=None, repr=False)
+    # On real nodes, whether every update was masked.
+    secure_aggregation: bool | None = Field(default=None, repr=False)
+    # In the folder that `fedlib join` wrote, that site's name.
+    site: str | None = Field(default=None, repr=False)
     certificate: Certificate | None = Field(default=None, repr=False)
     comparison: dict[str, Comparison] = Field(default={}, repr=False)
     # A classifier's validation accuracy as "model", beside the "majority_class".
@@ -194,6 +198,8 @@ class Result(_Record):
             lines.append(
                 "This architecture has no fast path, so it took the plain one."
             )
+        if self.secure_aggregation is False and self.history:
+            lines.append("The server saw each site's own update, unmasked.")
         if self.certificate:
             lines += self.certificate.statement()
         coded = self.certificate and self.certificate.errors is None

@@ -127,7 +127,9 @@ def build_client_app(
         start, (features, classes) = time.perf_counter(), site.matrices(task, "train")
         if told.private:
             seed = derive_seed(task.spec.seed, "noise", site.name)
-            chance = (told.record_noise, seed if told.repeatable_noise else None)
+            least: Any = message.content["config"].get("least", 2)
+            deviation = head.share_of_noise(told.record_noise, least)
+            chance = (deviation, seed if told.repeatable_noise else None)
             sums = head.noisy_statistics(features, classes, *chance)
             return Message(RecordDict({"sums": pack(sums)}), reply_to=message)
         reply = RecordDict({"sums": pack(head.statistics(features, classes))})

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Self
 from uuid import uuid4
 
@@ -16,7 +17,20 @@ from fedlib.errors import InputError, kind_and_cause
 from fedlib.federation.nodes import error_reply
 
 _RUN_ID = 1
-_IDENTITY = {"_task_id": 1, "_run_id": _RUN_ID, "_node_id": SUPERLINK_NODE_ID}
+
+
+@contextmanager
+def as_the_server(run_id: int) -> Iterator[None]:
+    """Flower's runtime sets this internal before any Message can be made."""
+    inner = {"_task_id": 1, "_run_id": run_id, "_node_id": SUPERLINK_NODE_ID}
+    outer = {name: getattr(TaskIdentity, name) for name in inner}
+    for name, value in inner.items():
+        setattr(TaskIdentity, name, value)
+    try:
+        yield
+    finally:
+        for name, value in outer.items():
+            setattr(TaskIdentity, name, value)
 
 
 class InProcessGrid(Grid):
@@ -38,15 +52,12 @@ class InProcessGrid(Grid):
         }
 
     def __enter__(self) -> Self:
-        # Flower's runtime sets this internal before any Message can be made.
-        self._outer = {name: getattr(TaskIdentity, name) for name in _IDENTITY}
-        for name, value in _IDENTITY.items():
-            setattr(TaskIdentity, name, value)
+        self._identity = as_the_server(_RUN_ID)
+        self._identity.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        for name, value in self._outer.items():
-            setattr(TaskIdentity, name, value)
+        self._identity.__exit__(None, None, None)
 
     def serve(self, server_app: ServerApp) -> None:
         """Run a ServerApp against these nodes."""

@@ -14,6 +14,7 @@ import numpy as np
 from flwr.app import RecordDict
 
 from fedlib.federation.fedavg import Weights
+from fedlib.federation.masking import least_sites
 from fedlib.federation.messages import pack, unpack
 from fedlib.federation.server import Server, ServerState, checked
 from fedlib.seeds import generator
@@ -66,6 +67,14 @@ def noisy_statistics(
     return {"class_sums": (sums + noise).astype(np.float32)}
 
 
+def share_of_noise(deviation: float, least: int) -> float:
+    """Each site's part of the noise, in a masked sum of at least `least` sites.
+
+    A site knows its own part, so the parts of the others must make up the whole.
+    """
+    return deviation / (least - 1) ** 0.5
+
+
 def solve_noisy(class_sums: np.ndarray, variance: float, names: np.ndarray) -> Any:
     """The head that picks the class whose sum has the largest cosine with a text.
 
@@ -94,7 +103,7 @@ class HeadServer(Server):
     def run(self, state: ServerState, after_round: Callable[[], object]) -> None:
         task, start = self.task, time.perf_counter()
         zeros = np.zeros((task.width, len(task.labels)))
-        state.truncated = self._truncated
+        state.truncated, state.masked = self._truncated, self.secure
         state.validation = [self.evaluate(task.weights_for(zeros), "validation", 0)]
         find = self._private_head if self._told.private else self._ridge_head
         head, record = find(zeros)
@@ -132,22 +141,33 @@ class HeadServer(Server):
         sums = self._add_up("statistics", {"class_sums": zeros[:-1]})["class_sums"]
         record = self._record_of_round(1)
         record["sharpness"] = _PRIVATE_SHARPNESS
-        variance = len(record["clients"]) * self._told.record_noise**2
+        least = least_sites(self.nodes.quorum, len(self.nodes.ids))
+        each = share_of_noise(self._told.record_noise, least if self.secure else 2)
+        variance = len(record["clients"]) * each**2
         names = [label.replace("_", " ") for label in self.task.labels]
         return solve_noisy(sums, variance, self.task.features_of(names)[:, :-1]), record
 
     def _add_up(self, question: str, like: Weights, **arrays: np.ndarray) -> Weights:
         """The sum of the clients' answers, which must have the shapes of `like`."""
 
+        def note(name: str, reply: Any) -> int:
+            if question == "statistics":
+                self._reports[name] = self._report(reply)
+            return 1
+
         def read(name: str, reply: Any) -> Weights:
             self._uploaded += sum(record.count_bytes() for record in reply.values())
             sums = checked(unpack(reply["sums"]), like)
-            if question == "statistics":
-                self._reports[name] = self._report(reply)
+            note(name, reply)
             return sums
 
         content = RecordDict({"config": self._told.to_record(), "given": pack(arrays)})
         asked = self.nodes.address(f"query.{question}", content)
+        if self.secure:
+            mean, members = self._secure_mean(1, asked, note, like)
+            if question == "statistics":
+                self._reports = {name: self._reports[name] for name in members}
+            return {name: len(members) * values for name, values in mean.items()}
         total = {name: np.zeros(values.shape) for name, values in like.items()}
         for sums in self.nodes.collect("In round 1", asked, read):
             for name, values in sums.items():

@@ -14,7 +14,7 @@ from fedlib.errors import InputError, RunError, first_line, kind_and_cause
 Answer = TypeVar("Answer")
 # How a remote client says that its file or model, not its run, is at fault.
 UNUSABLE_INPUT = "its data or model cannot be used"
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.05
 
 
 class Rejected(Exception):

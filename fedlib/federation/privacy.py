@@ -36,7 +36,7 @@ class PrivateAverage:
         """The next model. Neither a client's size nor its absence weighs in."""
         total = zeros_like(start)
         for update in updates:
-            factor = self.clip / max(_distance(update.weights, start), self.clip)
+            factor = self.clip / max(distance(update.weights, start), self.clip)
             add_difference(total, update.weights, start, factor)
         rng = np.random.default_rng()
         if self.seed is not None:
@@ -46,7 +46,8 @@ class PrivateAverage:
         return step_from(start, total, 1 / self.clients)
 
 
-def _distance(new: Weights, old: Weights) -> float:
+def distance(new: Weights, old: Weights) -> float:
+    """The Euclidean length of `new - old`."""
     blocks = (block for name in old for _, block in differences(new[name], old[name]))
     return math.sqrt(sum(np.square(block, dtype=np.float64).sum() for block in blocks))
 

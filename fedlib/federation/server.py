@@ -3,14 +3,14 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, repeat
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from flwr.app import MessageType, RecordDict
+from flwr.app import Message, MessageType, RecordDict
 
 from fedlib.errors import RunError
 from fedlib.federation import messages
@@ -20,11 +20,14 @@ from fedlib.federation.fedavg import (
     Update,
     Weights,
     federated_averaging,
+    step_from,
     weighted_average,
     zeros_like,
 )
+from fedlib.federation.masking import secure_mean
 from fedlib.federation.messages import Instructions, pack, unpack
 from fedlib.federation.nodes import Nodes, Rejected
+from fedlib.federation.privacy import PrivateAverage
 from fedlib.federation.quantisation import dequantise
 from fedlib.federation.strategies import FlowerStrategy
 from fedlib.tasks import Task, trainable
@@ -64,13 +67,20 @@ class ServerState:
     rule_arrays: Weights = field(default_factory=dict)
     # Rounds run again after their checkpoint was damaged. Privacy paid for both.
     repeated: int = 0
+    # Whether the clients' values were masked in every round so far.
+    masked: bool = False
 
 
 class Server:
-    """Runs `plan` on `nodes`. `task` gives the first model and the metric."""
+    """Runs `plan` on `nodes`. `task` gives the first model and the metric.
 
-    def __init__(self, plan: Plan, task: Task, nodes: Nodes) -> None:
-        self.plan, self.task, self.nodes = plan, task, nodes
+    A `secure` server asks for masked values, and learns only their mean.
+    """
+
+    def __init__(
+        self, plan: Plan, task: Task, nodes: Nodes, secure: bool = False
+    ) -> None:
+        self.plan, self.task, self.nodes, self.secure = plan, task, nodes, secure
         self._told = plan.instructions
         self._truncated = 0
         self._with_every_message: dict[str, Any] = {}
@@ -128,6 +138,7 @@ class Server:
                 break
             start = time.perf_counter()
             state.weights = next(models)
+            state.masked = self.secure and (state.masked or number == 1)
             state.history.append(self._record_of_round(number))
             if plan.strategy:
                 state.rule, state.rule_arrays = plan.strategy.state()
@@ -154,6 +165,8 @@ class Server:
             asked = strategy.configure(number, content, nodes, drawn)
         else:
             asked = nodes.address(MessageType.TRAIN, content, drawn)
+        if self.secure:
+            return self._masked_updates(asked, start, number)
 
         def read(name: str, reply: Any) -> Update:
             self._uploaded += sum(record.count_bytes() for record in reply.values())
@@ -209,6 +222,30 @@ class Server:
         scores = scores_from(totals, self.task) | {"failed": nodes.failed}
         return scores | ({"comparison": comparison} if comparison else {})
 
+    def _masked_updates(
+        self, asked: Sequence[Message], start: Weights, number: int
+    ) -> Iterator[Update]:
+        """The clients' mean, as if one client had sent it."""
+        average = self.plan.average
+        if private := isinstance(average, PrivateAverage):
+            for message in asked:  # The server cannot clip what it cannot see.
+                message.content.config_records["config"]["clip"] = average.clip
+
+        def weigh(name: str, reply: Any) -> int:
+            self._reports[name] = self._report(reply)
+            return _examples_in(self._reports[name])
+
+        moved, members = self._secure_mean(number, asked, weigh, start)
+        self._reports = {name: self._reports[name] for name in members}
+        mean = step_from(start, {name: moved[name] for name in start}, 1)
+        # A private average adds up its updates, so it gets one for each client.
+        return repeat(Update(mean, 1), len(members) if private else 1)
+
+    def _secure_mean(self, number: int, *how: Any) -> tuple[Weights, list[str]]:
+        mean, members, received = secure_mean(self.nodes, f"In round {number}", *how)
+        self._uploaded += received
+        return mean, members
+
     def _report(self, reply: Any) -> dict[str, Any]:
         sent = _BLANK_REPORT if self._told.private else reply["metrics"]
         return {key: type(like)(sent[key]) for key, like in _BLANK_REPORT.items()}
@@ -232,6 +269,11 @@ class Server:
             return Update(shared, _examples_in(reply["metrics"]))
 
         asked = self.nodes.address("query.share", content, drawn)
+        if self.secure:
+            mean, _ = self._secure_mean(
+                number, asked, lambda name, reply: _examples_in(reply["metrics"])
+            )
+            return {name: values.astype(np.float32) for name, values in mean.items()}
         shares = self.nodes.collect(f"In round {number}", asked, read)
         first = next(shares)
         return weighted_average(chain([first], shares), zeros)

@@ -1,0 +1,176 @@
+"""A site's ClientApp: the client, behind the limits that the site's owner has set."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from safetensors.numpy import load_file, save
+
+from fedlib.data import Corpus
+from fedlib.data.summary import state_folder
+from fedlib.deploy.credentials import site_key, write_private
+from fedlib.errors import InputError, Refusal
+from fedlib.experiment.files import file_names
+from fedlib.experiment.plan import client_rule, load_strategy
+from fedlib.federation import ClientRule, Instructions, Site, build_client_app
+from fedlib.federation.masking import SUMMED, Masker
+from fedlib.federation.messages import pack, unpack
+from fedlib.federation.nodes import UNUSABLE_INPUT, error_reply
+from fedlib.federation.privacy import epsilon_spent
+from fedlib.tasks import Task, TaskSpec, load_task
+
+_DELTA = 1e-5
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a site allows, whatever the server asks. No `tasks` or `models` is any."""
+
+    tasks: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    code: tuple[str, ...] = ()
+    min_sites: int = 2
+    max_epsilon: float | None = None
+    partners: tuple[str, ...] = ()
+    consent: bool = False
+
+    def check_task(self, task: str, model: str, private: bool) -> None:
+        """Refuse a run by what it trains. `private` is whether it has an epsilon."""
+        self.check_code(task)
+        for asked, allowed in ((task, self.tasks), (model, self.models)):
+            if allowed and asked not in allowed:
+                raise Refusal(f"it allows only {', '.join(allowed)}, not {asked}")
+        if self.max_epsilon and not private:
+            raise Refusal(f"it needs an epsilon of at most {self.max_epsilon:g}")
+
+    def check_code(self, name: str) -> None:
+        """A server may name code, but only a site's owner may allow it."""
+        if ":" in name and name not in self.code:
+            raise Refusal(f"it runs {name} only if its owner lists that as its code")
+
+    def check(self, kind: str, config: Any, told: Instructions | None) -> None:
+        """Refuse a message, before anything is loaded for it."""
+        if told:
+            noisy = told.private and told.record_noise > 0 and not told.repeatable_noise
+            quiet = kind in ("query", "query.statistics")
+            self.check_task(told.task.task, told.task.model, noisy and quiet)
+            self.check_code(told.client_rule)
+        elif self.max_epsilon and kind == "query.survey" and not config["private"]:
+            raise Refusal("it gives no counts, since it has a greatest epsilon")
+        plain = kind in SUMMED and "least" not in config
+        if self.min_sites > 1 and (plain or config.get("list-tokens")):
+            raise Refusal("it sends nothing unmasked, unless it has --min-sites 1")
+        if config.get("split") == "train":
+            raise Refusal("it scores no model on its training rows")
+
+
+def key_folder(name: str) -> Path:
+    """Where a site keeps its key and its past sums, unless it says otherwise."""
+    return state_folder() / "fedlib" / "sites" / file_names([name])[name]
+
+
+class Node(ClientApp):
+    """Answers for the site `name`. `own` replaces the server's model or device.
+
+    An error's text may quote the site's file, so it stays in the site's log.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        corpus: Corpus,
+        limits: Limits,
+        keys: Path,
+        own: Mapping[str, Any],
+    ) -> None:
+        super().__init__()
+        self.name, self._limits, self._keys, self._own = name, limits, keys, own
+        self._digest, site = corpus.digest(), Site(name, corpus)
+        self._client = build_client_app(lambda _: site, self.task, _rule)
+
+    def __call__(self, message: Message, context: Context) -> Message:
+        try:
+            return self._answer(message, context)
+        except Exception as error:
+            return error_reply(message, told_to_server(self.name, error))
+
+    def task(self, spec: TaskSpec) -> Task:
+        """The model that `spec` describes, loaded once."""
+        return cached_task(replace(spec, **self._own))
+
+    def _answer(self, message: Message, context: Context) -> Message:
+        kind, limits = message.metadata.message_type, self._limits
+        config: Any = message.content.get("config", {})
+        has_task = "instructions" in config
+        told = Instructions.from_content(message.content) if has_task else None
+        limits.check(kind, config, told)
+        was_restarted = context.state.get("run", {"restarted": True}).get("restarted")
+        if told and told.recipe.optimizer_state == "keep" and was_restarted:
+            raise Refusal("it was restarted, and has lost the optimizer that it kept")
+        if "least" not in config and kind not in ("query.mask", "query.open"):
+            return self._own_values(message, context)
+        masker = Masker(
+            self.name,
+            site_key(self._keys),
+            self._keys,
+            self._digest,
+            limits.min_sites,
+            limits.consent,
+            limits.partners,
+        )
+        return masker(message, context, self._own_values)
+
+    def _own_values(self, message: Message, context: Context) -> Message:
+        """The client's reply. A noisy sum is kept, so that a repeat costs nothing."""
+        content, most = message.content, self._limits.max_epsilon
+        is_real = most or "least" in content.get("config", {})
+        if message.metadata.message_type != "query.statistics" or not is_real:
+            return self._client(message, context)
+        told = Instructions.from_content(content)
+        if not told.private:
+            return self._client(message, context)
+        question = f"{self._digest} {content.object_id}".encode()
+        kept = self._keys / f"answer-{hashlib.sha256(question).hexdigest()}"
+        if not kept.exists():
+            # Gaussian sums compose to one, whose precision is the sum of theirs.
+            noises = [load_file(p)["noise"].item() for p in self._keys.glob("answer-*")]
+            noise = sum(each**-2 for each in [*noises, told.record_noise]) ** -0.5
+            # The accountant is for a change of length 2, and a record moves a sum by 1.
+            spent = epsilon_spent(2 * noise, 1, _DELTA)
+            if most and spent > most * (1 + 1e-6):
+                raise Refusal(
+                    f"its epsilon over all its runs would be {spent:.3g} at delta "
+                    f"{_DELTA:g}, and it allows {most:g}"
+                )
+            sums = unpack(self._client(message, context).content["sums"])
+            write_private(kept, save(sums | {"noise": np.array([told.record_noise])}))
+        sums = {"class_sums": load_file(kept)["class_sums"]}
+        return Message(RecordDict({"sums": pack(sums)}), reply_to=message)
+
+
+def told_to_server(name: str, error: Exception) -> str:
+    """Log `error` here, and return as much of it as the server may know."""
+    expected = isinstance(error, InputError | Refusal)
+    logging.getLogger("flwr").error("fedlib: %s", error, exc_info=not expected)
+    if isinstance(error, Refusal):
+        return str(error)
+    kind = UNUSABLE_INPUT if expected else type(error).__name__
+    return f"{kind}; the log of {name} has the cause"
+
+
+@lru_cache(maxsize=1)  # One of Ray's workers plays many nodes.
+def cached_task(spec: TaskSpec) -> Task:
+    """`load_task`, for a process that answers many messages."""
+    return load_task(spec)
+
+
+def _rule(told: Instructions) -> ClientRule:
+    name = told.client_rule
+    return client_rule(name, told.proximal_mu, load_strategy(name))

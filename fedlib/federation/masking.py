@@ -1,0 +1,349 @@
+"""Secure aggregation: the server learns a weighted mean, and no site's own values.
+
+This is the double masking of Bonawitz et al. (2017), without its secret sharing.
+
+1. Each site computes its values, keeps them, and signs a new X25519 key.
+2. Each pair of sites agrees on a mask, which one adds and the other subtracts. Each
+   site adds a mask of its own too, and uploads. If one drops out, this step is
+   repeated among the rest, with new masks.
+3. Once all have uploaded, each opens its own mask, and the pairs' masks cancel.
+
+A site remembers whom it opened a sum with, and opens it with no other set of sites.
+So an upload that comes late, or a second try, tells the server nothing more.
+"""
+
+import hashlib
+import json
+import math
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, x25519
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.supercore.primitives import asymmetric
+from pydantic import BaseModel
+
+from fedlib.errors import InputError, Refusal, RunError
+from fedlib.federation.fedavg import Weights
+from fedlib.federation.messages import pack, unpack
+from fedlib.federation.nodes import Nodes, Rejected
+from fedlib.federation.privacy import distance
+
+# The messages whose replies can be masked, and the record that holds the values.
+SUMMED = {
+    "train": "arrays",
+    "query.share": "share",
+    "query.statistics": "sums",
+    "query.losses": "sums",
+}
+# A value travels as a whole number of steps. Updates are large, so they get 32 bits.
+_STEPS = {"<u4": 2.0**-27, "<u8": 2.0**-32}
+_BLOCK = 1 << 16
+# Zeros that are masked with the values. If they come back as zeros, all masks cancel.
+_CHECK = "/check"
+
+
+def to_steps(values: Weights, factor: float, kind: str, rounded: Any = np.rint) -> Any:
+    """`factor * values` as unsigned integers, whose sums wrap round."""
+    scale, signed = factor / _STEPS[kind], kind.replace("u", "i")
+    return {
+        name: np.asarray(rounded(each * scale)).astype(signed).view(kind)
+        for name, each in values.items()
+    }
+
+
+def from_steps(steps: Weights) -> Weights:
+    """The numbers that `to_steps` encoded, as floats of the same size."""
+    return {
+        name: each.view(f"<i{each.itemsize}").astype(f"f{each.itemsize}")
+        * _STEPS[each.dtype.str]
+        for name, each in steps.items()
+    }
+
+
+def add_mask(steps: Weights, key: bytes, sign: int = 1) -> None:
+    """Add or subtract AES's stream under `key`. Every result is then equally likely."""
+    stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+    for name in sorted(steps):
+        flat = steps[name].reshape(-1)
+        for first in range(0, len(flat), _BLOCK):
+            block = flat[first : first + _BLOCK]
+            mask = np.frombuffer(stream.update(bytes(block.nbytes)), block.dtype)
+            (np.add if sign > 0 else np.subtract)(block, mask, out=block)
+
+
+def fingerprint(public_key: bytes) -> str:
+    """What sites compare, to be sure of one another's keys."""
+    return hashlib.sha256(public_key).hexdigest()[:32]
+
+
+class Card(BaseModel):
+    """What a site signs and shows the others, for one sum."""
+
+    name: str
+    site_key: str
+    mask_key: str
+    # A digest of the whole message, so that all sites answer the same one.
+    question: str
+    consents: bool
+    signature: str = ""
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.site_key.encode())
+
+    def signed(self, key: ec.EllipticCurvePrivateKey) -> Self:
+        signature = asymmetric.sign_message(key, self._content()).hex()
+        return self.model_copy(update={"signature": signature})
+
+    def is_genuine(self) -> bool:
+        key = asymmetric.bytes_to_public_key(self.site_key.encode())
+        signature = bytes.fromhex(self.signature)
+        return asymmetric.verify_signature(key, self._content(), signature)
+
+    def _content(self) -> bytes:
+        return self.model_dump_json(exclude={"signature"}).encode()
+
+
+def least_sites(quorum: float, asked: int) -> int:
+    """The fewest sites in a sum. A sum of one would hide nothing."""
+    return max(2, math.ceil(quorum * asked - 1e-9))
+
+
+def secure_mean(
+    nodes: Nodes,
+    when: str,
+    asked: Sequence[Message],
+    weigh: Callable[[str, Any], int],
+    like: Weights | None = None,
+) -> tuple[Weights, list[str], int]:
+    """The server's side. Returns the mean, the sites in it, and the bytes they sent.
+
+    `weigh(name, reply)` reads a site's first reply, and returns its weight.
+    """
+    least, received = least_sites(nodes.quorum, len(asked)), 0
+    cards: dict[str, Card] = {}
+    weights: dict[str, int] = {}
+    earlier: set[str] = set()
+    failed: dict[str, str] = {}
+    total: Weights = {}
+
+    def ask(messages: Sequence[Message], read: Callable[..., Any], need: int) -> Any:
+        def counted(name: str, reply: RecordDict) -> Any:
+            nonlocal received
+            received += sum(record.count_bytes() for record in reply.values())
+            return read(name, reply)
+
+        try:
+            answers = list(nodes.collect(when, messages, counted, need / len(messages)))
+        except RunError as error:
+            if need <= math.ceil(nodes.quorum * len(asked) - 1e-9):
+                raise
+            why = "two sites" if read is not read_key else "every site that uploaded"
+            raise RunError(f"{error} A masked sum needs {why}.") from None
+        failed.update(nodes.failed)
+        return answers
+
+    def read_card(name: str, reply: Any) -> None:
+        card, weight = (
+            Card.model_validate_json(reply["card"]["card"]),
+            weigh(name, reply),
+        )
+        earlier.update(reply["card"]["earlier"])
+        cards[name], weights[name] = card, weight
+
+    def read_upload(name: str, reply: Any) -> None:
+        steps = unpack(reply["masked"])
+        expected = total or (like and like | {_CHECK: np.zeros(4)}) or steps
+        if _shapes(steps) != _shapes(expected) or _CHECK not in steps:
+            raise Rejected("sent weights whose names or shapes are not the model's")
+        for key, each in steps.items():
+            running = total.setdefault(key, np.zeros(each.shape, kind))
+            np.add(running, each, out=running)
+
+    def read_key(name: str, reply: Any) -> None:
+        add_mask(total, reply["open"]["key"], -1)
+
+    kind = _kind(asked[0])
+    for message in asked:
+        message.content["config"]["least"] = least  # type: ignore[index]
+    ask(asked, read_card, least)
+    for name, card in cards.items():
+        if earlier and card.fingerprint not in earlier and not card.consents:
+            failed[name] = _NEW.format(name=name)
+    while True:
+        members = [name for name in cards if name not in failed]
+        if len(members) < least:
+            faults = (f"client {name} {why}" for name, why in failed.items())
+            raise InputError(f"{when}, {'; '.join(faults)}.")
+        total.clear()
+        everyone = [cards[name].model_dump_json() for name in members]
+        config = {"cards": everyone, "weight": sum(weights[name] for name in members)}
+        content = RecordDict({"config": ConfigRecord(config)})  # type: ignore[arg-type]
+        ask(nodes.address("query.mask", content, members), read_upload, least)
+        if not nodes.failed:
+            break
+    ask(nodes.address("query.open", RecordDict(), members), read_key, len(members))
+    if total.pop(_CHECK).any():
+        raise RunError(f"{when}, the masks did not cancel. A site's upload is damaged.")
+    nodes.failed = failed
+    return from_steps(total), members, received
+
+
+_NEW = (
+    "was not in this sum before, so the difference would show its values. If {name} "
+    "accepts that, it joins with --consent"
+)
+
+
+def _kind(message: Message) -> str:
+    return "<u4" if message.metadata.message_type == "train" else "<u8"
+
+
+def _shapes(arrays: Weights) -> dict[str, tuple[int, ...]]:
+    return {name: each.shape for name, each in arrays.items()}
+
+
+@dataclass(frozen=True)
+class Masker:
+    """A site's side, as a Flower mod. `folder` keeps whom it has summed with.
+
+    A sum has at least `least` sites. A site that `consents` lets one be opened both
+    with it and without it. With `partners`, it sums only with those keys.
+    """
+
+    name: str
+    key: ec.EllipticCurvePrivateKey
+    folder: Path
+    data_digest: str = ""
+    least: int = 2
+    consents: bool = False
+    partners: Sequence[str] = ()
+
+    def __call__(self, message: Message, context: Context, answer: Any) -> Message:
+        kind, config = message.metadata.message_type, message.content.get("config", {})
+        if kind == "query.mask":
+            return Message(self._upload(config, context.state), reply_to=message)
+        if kind == "query.open":
+            return Message(self._open(context.state), reply_to=message)
+        reply: Message = answer(message, context)
+        if "least" in config:
+            self._keep_back(message, reply.content, context.state)
+        return reply
+
+    def _keep_back(self, message: Message, reply: Any, state: Any) -> None:
+        """Take the values out of `reply`, and put a card in their place."""
+        asked: Any = message.content
+        kind, config = message.metadata.message_type, asked["config"]
+        values, start = unpack(reply.pop(SUMMED[kind])), asked.get("arrays")
+        if kind == "train":
+            old = unpack(start)
+            factor = 1.0
+            if clip := config.get("clip"):
+                factor = clip / max(distance(values, old), clip)
+            values = {name: (w - old[name]) * factor for name, w in values.items()}
+        largest = 0.9 * _STEPS[_kind(message)] * np.iinfo(_kind(message)).max / 2
+        if not all(abs(each).max(initial=0) < largest for each in values.values()):
+            raise Refusal(
+                f"it diverged, with a move over {largest:.0f}. Try a lower lr"
+            )
+        # The same values follow from the same start, whichever run asks for them.
+        number, model = config.get("server-round"), start and start.object_id
+        source = f"{self.data_digest} {kind} {number} {model}"
+        mask_key = x25519.X25519PrivateKey.generate()
+        card = Card(
+            name=self.name,
+            site_key=asymmetric.public_key_to_bytes(self.key.public_key()).decode(),
+            mask_key=mask_key.public_key().public_bytes_raw().hex(),
+            question=asked.object_id,
+            consents=self.consents,
+        )
+        counts = kind in ("train", "query.share") and "metrics" in reply
+        held = {
+            "card": card.signed(self.key).model_dump_json(),
+            "mask-key": mask_key.private_bytes_raw(),
+            "sum": hashlib.sha256(source.encode()).hexdigest(),
+            "kind": _kind(message),
+            "least": max(config["least"], self.least, 2),
+            "weight": reply["metrics"]["num-examples"] if counts else 1,
+            "clipped": "clip" in config,
+        }
+        state["held"], state["values"] = ConfigRecord(held), pack(values)
+        earlier = list(self._earlier(held["sum"]))
+        reply["card"] = ConfigRecord({"card": held["card"], "earlier": earlier})
+
+    def _upload(self, config: Any, state: Any) -> RecordDict:
+        held = _held(state)
+        cards = [Card.model_validate_json(card) for card in config["cards"]]
+        own = Card.model_validate_json(held["card"])
+        self._check(cards, own, held)
+        values = unpack(state["values"]) | {_CHECK: np.zeros(4)}
+        if held["kind"] == "<u8":
+            values = {name: each.astype(float) for name, each in values.items()}
+        # Rounding up could carry a clipped update past its length.
+        rounded = np.trunc if held["clipped"] else np.rint
+        share = held["weight"] / config["weight"]
+        steps = to_steps(values, share, held["kind"], rounded)
+        mask_key = x25519.X25519PrivateKey.from_private_bytes(held["mask-key"])
+        # Masks cancel only among sites that were told the same.
+        told = hashlib.sha256(repr([config["cards"], config["weight"]]).encode())
+        for other in cards:
+            if other != own:
+                public = bytes.fromhex(other.mask_key)
+                agreed = mask_key.exchange(
+                    x25519.X25519PublicKey.from_public_bytes(public)
+                )
+                key = HKDF(hashes.SHA256(), 32, None, told.digest()).derive(agreed)
+                add_mask(steps, key, 1 if own.mask_key < other.mask_key else -1)
+        held["own-mask"] = secrets.token_bytes(32)
+        held["members"] = json.dumps({card.fingerprint: card.name for card in cards})
+        add_mask(steps, held["own-mask"])
+        return RecordDict({"masked": pack(steps)})
+
+    def _check(self, cards: list[Card], own: Card, held: Any) -> None:
+        """Refuse a set of sites that would let the server single one out."""
+        members = {card.fingerprint: card.name for card in cards}
+        if own not in cards or len(members) < max(len(cards), held["least"]):
+            raise Refusal(f"it needs at least {held['least']} sites in a sum")
+        for card in cards:
+            if not card.is_genuine() or card.question != own.question:
+                raise Refusal(f"{card.name} did not sign for this sum")
+            if self.partners and card != own and card.fingerprint not in self.partners:
+                raise Refusal(f"the key of {card.name} is not among its partners")
+            consent = self.folder / f"consent-{card.fingerprint}"
+            consent.touch() if card.consents else consent.unlink(missing_ok=True)
+        earlier = self._earlier(held["sum"]) or members
+        for key in earlier.keys() ^ members.keys():
+            if not (self.folder / f"consent-{key}").exists():
+                raise Refusal(
+                    f"it has opened this sum with {', '.join(earlier.values())}. The "
+                    f"difference would show the values of {(earlier | members)[key]}, "
+                    "which has not joined with --consent"
+                )
+
+    def _open(self, state: Any) -> RecordDict:
+        held = _held(state)
+        if not self._earlier(held["sum"]):
+            note = self.folder / "sum.new"
+            note.write_text(held["members"])
+            note.replace(self.folder / f"sum-{held['sum']}")
+        del state["held"], state["values"]
+        return RecordDict({"open": ConfigRecord({"key": held["own-mask"]})})
+
+    def _earlier(self, sum_id: str) -> dict[str, str]:
+        """The names, by fingerprint, of the sites that this sum was opened with."""
+        note = self.folder / f"sum-{sum_id}"
+        return json.loads(note.read_text()) if note.exists() else {}
+
+
+def _held(state: Any) -> Any:
+    if "held" not in state:
+        raise Refusal("it was restarted, and no longer holds its part of this sum")
+    return state["held"]
