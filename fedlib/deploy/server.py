@@ -86,9 +86,12 @@ class _Sites(Clients):
     def __init__(self, link: Link, secure: bool) -> None:
         super().__init__(link, len(link.invited), secure)
 
+    def wait(self, timeout: float) -> dict[str, int]:
+        self.grid.wait_for_sites(timeout)
+        return self.grid.ids
+
     def survey(self, experiment: Experiment, folder: RunFolder | None) -> None:
         assert folder
-        self.grid.wait_for_sites(experiment.timeout)
         super().survey(experiment, folder)
         for name, node in self.grid.ids.items():
             if self.ids.get(name) != node:

@@ -84,13 +84,13 @@ class SuperNode(FleetHttpClient):
                 asked = message.metadata.message_id
                 if message.metadata.message_type == last:
                     with suppress(*LOST):
-                        self._send(Message(RecordDict(), reply_to=message))
+                        self._push(Message(RecordDict(), reply_to=message))
                     return message.content
                 # If the line failed, the server asks again, and gets the same reply.
                 if not self._reply or self._reply.metadata.reply_to_message_id != asked:
                     self._reply = None  # So that two are never held.
                     self._reply = answer(message)
-                self._send(self._reply)
+                self._push(self._reply)
 
     def _receive(self) -> Message:
         request, since = (
@@ -119,7 +119,7 @@ class SuperNode(FleetHttpClient):
         self._known = {k: built[k] for k in ids if isinstance(built[k], ArrayRecord)}
         return message
 
-    def _send(self, reply: Message) -> None:
+    def _push(self, reply: Message) -> None:
         records = reply.content if reply.has_content() else RecordDict()
         said = "; ".join(f"{name}: {_plain(part)}" for name, part in records.items())
         self._note(

@@ -29,7 +29,7 @@ from fedlib.federation import (
     Site,
     build_client_app,
 )
-from fedlib.federation.survey import RunIdentity, data_change, survey
+from fedlib.federation.survey import RunIdentity, data_change, survey, wait_for
 from fedlib.tasks import FrozenEncoder, Outcome, Task
 
 Show = Callable[[ServerState], object]
@@ -58,14 +58,19 @@ class Clients:
     def __init__(self, grid: Grid, count: int, secure: bool | None = None) -> None:
         self.grid, self._count, self.secure = grid, count, secure
 
+    def wait(self, timeout: float) -> Mapping[str, int]:
+        """The nodes, once all have come."""
+        return wait_for(self.grid, self._count, timeout)
+
     def survey(self, experiment: Experiment, folder: RunFolder | None) -> None:
         """Learn the clients' names and counts, and refuse data that has changed."""
         run = RunIdentity()
         if folder:
             folder.check_sources({"the runtime": "nodes"})
             run = RunIdentity(*folder.identity)
-        private, timeout = experiment.private, experiment.timeout
-        self.ids, self.summaries = survey(self.grid, self._count, run, private, timeout)
+        found = self.wait(experiment.timeout)
+        nodes = Nodes(self.grid, found, timeout=experiment.timeout)
+        self.ids, self.summaries = survey(nodes, run, experiment.private)
         self.summary = DataSummary.pooled(self.summaries.values())
         if folder:
             folder.check_sources({"the set of clients": repr(list(self.ids))})

@@ -57,10 +57,8 @@ def describe_site(name: str, corpus: Corpus, question: Any) -> ConfigRecord:
     return ConfigRecord(dict(answer))
 
 
-def survey(
-    grid: Grid, count: int, run: RunIdentity, private: bool, timeout: float
-) -> tuple[dict[str, int], dict[str, DataSummary]]:
-    """Wait for `count` nodes. Return each client's node and summary, by its name."""
+def wait_for(grid: Grid, count: int, timeout: float) -> dict[str, int]:
+    """`count` nodes, by what to call them until they have given their names."""
     deadline = time.monotonic() + timeout
     while len(found := sorted(grid.get_node_ids())) < count:
         if time.monotonic() > deadline:
@@ -68,7 +66,13 @@ def survey(
         time.sleep(0.5)
     if len(found) > count:
         raise InputError(f"{len(found)} nodes are connected, and {count} expected.")
-    nodes = Nodes(grid, {f"on node {node}": node for node in found}, timeout=timeout)
+    return {f"on node {node}": node for node in found}
+
+
+def survey(
+    nodes: Nodes, run: RunIdentity, private: bool
+) -> tuple[dict[str, int], dict[str, DataSummary]]:
+    """Each client's node and summary, by the name that it gives."""
 
     def read(unnamed: str, reply: RecordDict) -> tuple[str, int, DataSummary, str]:
         site: Any = reply["site"]
