@@ -170,7 +170,7 @@ def tiny_m2m(tmp_path_factory, corpus, translators):
 @pytest.fixture
 def served(monkeypatch):
     """served(experiment, spoil) runs a server with no data on real nodes' apps."""
-    from fedlib.deploy import apps, node_data
+    from fedlib.deploy import apps, node, node_data
     from fedlib.experiment.clients import Clients
     from fedlib.experiment.running import run_with
     from fedlib.federation import InProcessGrid
@@ -187,17 +187,23 @@ def served(monkeypatch):
             reply = self.spoil(name, ask, reply)
             return [] if reply is None else [reply]
 
-    def run(experiment, spoil=lambda name, ask, reply: reply, shards=None, **config):
+    def run(
+        experiment,
+        spoil=lambda name, ask, reply: reply,
+        shards=None,
+        secure=None,
+        **config,
+    ):
         shards = shards or experiment.deal(experiment.load_corpus())
         monkeypatch.setattr(apps, "read_experiment", lambda _: experiment)
         monkeypatch.setattr(
             node_data, "find_data", lambda at, _: (at["client"], shards[at["client"]])
         )
-        apps._task.cache_clear()
+        node.cached_task.cache_clear()
         nodes = [{"client": name, **config} for name in reversed(shards)]
         grid = SpoiltGrid(apps.client_app, nodes)
         grid.spoil = spoil
         with grid:
-            return run_with(Clients(grid, len(shards)), experiment)
+            return run_with(Clients(grid, len(shards), secure), experiment)
 
     return run

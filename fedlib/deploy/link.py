@@ -113,6 +113,7 @@ class Link(InMemoryGrid):
         except OSError as error:
             cause = f"Cannot listen on {host}, port {port}: {error.strerror}."
             raise InputError(cause) from None
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         config = uvicorn.Config(
             self._app(),
             ssl_certfile=self._keys / "server.crt",
@@ -260,11 +261,12 @@ class Link(InMemoryGrid):
             node = self.ids[name]
             if hello.ready:
                 self._faults.pop(name, None)
-                self._state.deactivate_node(node)
+                was_there = self._state.deactivate_node(node)
                 self._state.activate_node(node, HEARTBEAT_SECONDS)
                 if node in self._asked:
                     self._post(self._asked[node])
-                self.say(f"Site {name} has joined, with the key {fingerprint(key)}.")
+                if not was_there:
+                    self.say(f"Site {name} has joined. Its key is {fingerprint(key)}.")
         return self.welcome | {"run_id": self.run.run_id, "node_id": node}
 
 

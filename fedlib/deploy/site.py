@@ -8,12 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+import httpx
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from fedlib.data import Corpus
 from fedlib.deploy.credentials import Invitation
 from fedlib.deploy.node import Limits, Node, cached_task, told_to_server
-from fedlib.deploy.supernode import LOST, SuperNode
+from fedlib.deploy.supernode import SuperNode
 from fedlib.errors import InputError, Refusal, RunError, first_line
 from fedlib.experiment import Experiment, Result
 from fedlib.experiment.files import file_names, move_into_place, scratch_in
@@ -69,7 +70,7 @@ def join(
                 say(f"Joined {address}: {session}.")
                 end = line.answer_until(session.answer, "query.end")
                 break
-            except LOST as error:
+            except httpx.HTTPError as error:
                 if lost_at is None:
                     lost_at = time.monotonic()
                     say(f"Waiting for the server at {address}: {first_line(error)}.")
@@ -88,7 +89,7 @@ def join(
 def _excuse(line: SuperNode, error: Exception) -> NoReturn:
     """Tell the server that this site stays out, and then its owner why."""
     refused = isinstance(error, Refusal)
-    with suppress(InputError, *LOST):
+    with suppress(InputError, httpx.HTTPError):
         line.hello(fault=str(error) if refused else UNUSABLE_INPUT)
     if refused:
         raise InputError(f"This site refuses the run: {error}.") from None

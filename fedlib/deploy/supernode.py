@@ -25,9 +25,7 @@ import fedlib
 from fedlib.deploy.credentials import HEARTBEAT_SECONDS, Hello, Invitation, site_key
 from fedlib.errors import InputError, first_line, printable
 from fedlib.federation.masking import fingerprint
-
-# The server has gone, has started again, or has given up the message under way.
-LOST = (httpx.HTTPError, transfer.ObjectPullError, transfer.ObjectPushError)
+from fedlib.federation.messages import size_in_bytes
 
 
 class SuperNode(FleetHttpClient):
@@ -67,7 +65,7 @@ class SuperNode(FleetHttpClient):
                 f"The certificate of {address} is not the invitation's, or is not "
                 f"valid by this machine's clock: {first_line(error)}."
             ) from None
-        self._note("join", len(response.request.content), f"key, token, {said}")
+        self._note("join", len(response.request.content), f"key, token, {_plain(said)}")
         if response.status_code == httpx.codes.FORBIDDEN:
             raise InputError(f"The server refuses {name}: {response.json()['detail']}.")
         welcome: dict[str, Any] = response.raise_for_status().json()
@@ -77,20 +75,25 @@ class SuperNode(FleetHttpClient):
 
     def answer_until(self, answer: Callable[[Message], Message], last: str) -> Any:
         """Reply to each message, and return the content of the first of kind `last`."""
-        self.hello(ready=True)
         with self._heartbeat():
             while True:
-                message = self._receive()
-                asked = message.metadata.message_id
-                if message.metadata.message_type == last:
-                    with suppress(*LOST):
-                        self._push(Message(RecordDict(), reply_to=message))
-                    return message.content
-                # If the line failed, the server asks again, and gets the same reply.
-                if not self._reply or self._reply.metadata.reply_to_message_id != asked:
-                    self._reply = None  # So that two are never held.
-                    self._reply = answer(message)
-                self._push(self._reply)
+                self.hello(ready=True)  # The server then repeats what it waits for.
+                # It may give up a message while that is under way.
+                with suppress(transfer.ObjectPullError, transfer.ObjectPushError):
+                    while (message := self._receive()).metadata.message_type != last:
+                        self._answer(message, answer)
+                    break
+        with suppress(httpx.HTTPError, transfer.ObjectPushError):
+            self._push(Message(RecordDict(), reply_to=message))
+        return message.content
+
+    def _answer(self, message: Message, answer: Callable[[Message], Message]) -> None:
+        """A message that comes again gets the same reply, and costs no work."""
+        asked = message.metadata.message_id
+        if not self._reply or self._reply.metadata.reply_to_message_id != asked:
+            self._reply = None  # So that two are never held.
+            self._reply = answer(message)
+        self._push(self._reply)
 
     def _receive(self) -> Message:
         request, since = (
@@ -124,7 +127,7 @@ class SuperNode(FleetHttpClient):
         said = "; ".join(f"{name}: {_plain(part)}" for name, part in records.items())
         self._note(
             reply.metadata.message_type,
-            sum(record.count_bytes() for record in records.values()),
+            size_in_bytes(records),
             f"error: {reply.error.reason}" if reply.has_error() else said,
         )
         with objects.no_object_id_recompute():

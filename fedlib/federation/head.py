@@ -15,7 +15,7 @@ from flwr.app import RecordDict
 
 from fedlib.federation.fedavg import Weights
 from fedlib.federation.masking import least_sites
-from fedlib.federation.messages import pack, unpack
+from fedlib.federation.messages import pack, size_in_bytes, unpack
 from fedlib.federation.server import Server, ServerState, checked
 from fedlib.seeds import generator
 from fedlib.tasks import FrozenEncoder
@@ -156,7 +156,7 @@ class HeadServer(Server):
             return 1
 
         def read(name: str, reply: Any) -> Weights:
-            self._uploaded += sum(record.count_bytes() for record in reply.values())
+            self._uploaded += size_in_bytes(reply)
             sums = checked(unpack(reply["sums"]), like)
             note(name, reply)
             return sums

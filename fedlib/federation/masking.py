@@ -32,7 +32,7 @@ from pydantic import BaseModel
 
 from fedlib.errors import InputError, Refusal, RunError
 from fedlib.federation.fedavg import Weights
-from fedlib.federation.messages import pack, unpack
+from fedlib.federation.messages import pack, size_in_bytes, unpack
 from fedlib.federation.nodes import Nodes, Rejected
 from fedlib.federation.privacy import distance
 
@@ -138,7 +138,7 @@ def secure_mean(
     def ask(messages: Sequence[Message], read: Callable[..., Any], need: int) -> Any:
         def counted(name: str, reply: RecordDict) -> Any:
             nonlocal received
-            received += sum(record.count_bytes() for record in reply.values())
+            received += size_in_bytes(reply)
             return read(name, reply)
 
         try:

@@ -86,6 +86,16 @@ def _to_array(values: np.ndarray) -> Array:
     return Array(str(values.dtype), values.shape, SType.NUMPY, data)
 
 
+def size_in_bytes(content: RecordDict) -> int:
+    """Flower's own count, which fails on a setting that is empty."""
+    return sum(
+        len(record.deflate())
+        if isinstance(record, ConfigRecord)
+        else record.count_bytes()
+        for record in content.values()
+    )
+
+
 def pack_tensors(tensors: Mapping[str, torch.Tensor]) -> ArrayRecord:
     """A record with a copy of each tensor."""
     return pack({name: t.detach().cpu().numpy() for name, t in tensors.items()})

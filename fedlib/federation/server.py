@@ -25,7 +25,7 @@ from fedlib.federation.fedavg import (
     zeros_like,
 )
 from fedlib.federation.masking import secure_mean
-from fedlib.federation.messages import Instructions, pack, unpack
+from fedlib.federation.messages import Instructions, pack, size_in_bytes, unpack
 from fedlib.federation.nodes import Nodes, Rejected
 from fedlib.federation.privacy import PrivateAverage
 from fedlib.federation.quantisation import dequantise
@@ -169,7 +169,7 @@ class Server:
             return self._masked_updates(asked, start, number)
 
         def read(name: str, reply: Any) -> Update:
-            self._uploaded += sum(record.count_bytes() for record in reply.values())
+            self._uploaded += size_in_bytes(reply)
             if "quantised" in reply:
                 weights = dequantise(unpack(reply["quantised"]), start)
             else:
@@ -261,7 +261,7 @@ class Server:
         zeros: Weights = {}  # Of the first reply's shapes, which the others must match.
 
         def read(name: str, reply: Any) -> Update:
-            self._uploaded += sum(record.count_bytes() for record in reply.values())
+            self._uploaded += size_in_bytes(reply)
             shared = unpack(reply["share"])
             shared = checked(shared, zeros or shared)
             if not zeros:

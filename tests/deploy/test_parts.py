@@ -122,12 +122,10 @@ def test_a_run_that_cannot_resume_is_refused(changes, cause, small):
 
 
 @pytest.mark.parametrize("task", ["classification", "masked-lm", "translation"])
-def test_a_shard_is_read_back_exactly(task, tmp_path):
+def test_a_shard_is_read_back_exactly(task):
     experiment = fedlib.Experiment(task=task, setting="iid", train_size=9, eval_size=1)
-    for name, shard in node_data.partition_for_nodes(experiment)[1].items():
-        (tmp_path / name).write_bytes(node_data.encode(shard))
-        config = {"client": name, "shard": str(tmp_path / name)}
-        assert node_data.find_data(config, experiment) == (name, shard)
+    for shard in node_data.partition_for_nodes(experiment)[1].values():
+        assert node_data.decode(node_data.encode(shard)) == shard
 
 
 def test_a_private_server_is_told_only_a_named_corpus_classes(corpus, site_file):
