@@ -60,7 +60,7 @@ _MOST_AHEAD, _MOST_BEHIND = 4, 60
 class _RepliesOnly(InMemoryLinkState):
     """Flower's would let one node send instructions to another, as the server."""
 
-    def store_message_and_object_tree(self, message: Message, *rest: Any) -> Any:  # type: ignore[override]
+    def store_message_and_object_tree(self, message: Message, *rest: Any) -> Any:
         if not message.metadata.reply_to_message_id:
             return False, []
         return super().store_message_and_object_tree(message, *rest)

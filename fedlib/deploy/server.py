@@ -106,7 +106,7 @@ def _deliver(link: Link, result: Result) -> None:
     files = sorted(out.glob("model/*.safetensors"))
     digests = [file_digest(path) for path in files]
     nodes = Nodes(link, link.ids, quorum=1e-9, timeout=link.experiment.timeout)
-    lacking, missed = list(nodes.ids), {}
+    lacking, missed = list(nodes.ids), dict[str, str]()
 
     def offer(name: str, extra: dict[str, Any]) -> Message:
         own = {k: v for k, v in result.comparison.items() if k == name}
@@ -121,7 +121,7 @@ def _deliver(link: Link, result: Result) -> None:
         if not lacking:
             break
         extra = {"weights": pack(_bytes_of(files))} if with_weights else {}
-        asked, found = [offer(name, extra) for name in lacking], []
+        asked, found = [offer(name, extra) for name in lacking], list[Any]()
         with suppress(InputError, RunError):
             found += nodes.collect("", asked, lambda n, r: (n, r["site"]["lacks"]))
         lacking, missed = (

@@ -173,7 +173,7 @@ def secure_mean(
 
     kind = _kind(asked[0])
     for message in asked:
-        message.content["config"]["least"] = least  # type: ignore[index]
+        message.content.config_records["config"]["least"] = least
     ask(asked, read_card, least)
     for name, card in cards.items():
         if earlier and card.fingerprint not in earlier and not card.consents:
@@ -228,7 +228,8 @@ class Masker:
     partners: Sequence[str] = ()
 
     def __call__(self, message: Message, context: Context, answer: Any) -> Message:
-        kind, config = message.metadata.message_type, message.content.get("config", {})
+        kind = message.metadata.message_type
+        config: Any = message.content.get("config", {})
         if kind == "query.mask":
             return Message(self._upload(config, context.state), reply_to=message)
         if kind == "query.open":

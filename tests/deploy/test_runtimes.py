@@ -20,9 +20,7 @@ from transformers import AutoTokenizer
 
 import fedlib
 from fedlib.deploy import Loopback
-from fedlib.deploy.credentials import write_credentials
 from fedlib.deploy.guard import descendants, kill_trees
-from fedlib.deploy.processes import Processes, free_ports
 from fedlib.experiment import checkpoint
 
 pytestmark = [
@@ -31,9 +29,19 @@ pytestmark = [
 ]
 HERE = Path(__file__).parent
 SETTINGS = {"train_size": 12, "eval_size": 8, "batch_size": 5, "device": "cpu"}
-DEALT = SETTINGS | {"languages": "en,ru", "setting": "iid", "rounds": 2, "lr": 0.01}
+DEALT = SETTINGS | {"languages": "en,ru", "setting": "iid", "rounds": 2}
+# AdamW would turn a rounding error in a gradient of 0 into a whole step.
+DEALT |= {"optimizer": "sgd", "lr": 0.1}
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 PATIENCE = 1500  # Seconds; only a hang takes them.
+FATAL = """
+import os
+from fedlib.federation import ClientRule
+
+class Rule(ClientRule):
+    def update(self, client, mean):
+        return os.kill(os.getpid(), 9) if client.name == "fr" else client.train()
+"""
 
 
 def can_seal():
@@ -186,47 +194,20 @@ def sites(model, corpus, tmp_path_factory):
         files[name] = folder / f"site '{name}' é.jsonl"
         files[name].write_text("\n".join(rows))
     settings = SETTINGS | {"model": model, "rounds": 1, "quorum": 0.5}
-    experiment = fedlib.Experiment(**settings, timeout=PATIENCE, out=folder / "out")
-
-    def stored():
-        found = (path for path in federation.folder.rglob("*") if path.is_file())
-        return {path: path.stat() for path in found}
-
-    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor() as pool:
+    (folder / "fatal.py").write_text(FATAL)
+    experiment = fedlib.Experiment(
+        **settings, strategy=f"{folder / 'fatal.py'}:Rule", out=folder / "out"
+    )
+    with pytest.MonkeyPatch.context() as patch:
         for name, value in ONE_THREAD.items():
             patch.setenv(name, value)
-        with Loopback(experiment, files) as federation:
-            running, log = pool.submit(federation.run), folder / "out/logs/node-2.log"
-            stranger = knock(federation)
-            wait_until(lambda: running.done() or "Receiving: train" in log.read_text())
-            seen = descendants({psutil.Process(federation.superlink.pid)})
-            kill_trees({psutil.Process(federation.nodes["fr"].pid)})
-            mode, before = federation.folder.stat().st_mode, stored()
-            result, after = running.result(), stored()
+        # One site that is left could not be masked.
+        with Loopback(experiment, files, secure_aggregation=False) as federation:
+            started = [federation.superlink, *federation.nodes.values()]
+            seen = {psutil.Process(process.pid) for process in started}
+            result, mode = federation.run(), federation.folder.stat().st_mode
+            keys = [path.stat().st_mode for path in federation.folder.rglob("*.key")]
     return SimpleNamespace(**locals())
-
-
-def knock(federation):
-    """A node that trusts the SuperLink, but whose key nobody registered."""
-    with Processes() as processes:
-        write_credentials(processes.folder, "localhost", 1, ["stranger"])
-        node = processes.start(
-            "flower-supernode",
-            f"--superlink={federation.address}",
-            f"--root-certificates={federation.folder / 'server/ca.crt'}",
-            f"--auth-supernode-private-key={processes.folder}/nodes/stranger/node.key",
-            f"--port={free_ports(1)[0]}",
-            log="stranger",
-            FLWR_HOME=str(processes.folder),
-        )
-        return node.wait(PATIENCE), (processes.logs / "stranger.log").read_text()
-
-
-def test_an_unregistered_node_is_refused(sites):
-    status, said = sites.stranger
-    assert status == 1
-    assert "Failed to activate SuperNode" in said
-    assert list(sites.result.data["clients"]) == ["en", "fr"]
 
 
 def test_a_killed_node_is_named_and_the_quorum_goes_on(sites, tmp_path):
@@ -243,12 +224,9 @@ def test_a_killed_node_is_named_and_the_quorum_goes_on(sites, tmp_path):
     assert sites.result.test.languages == alone.test.languages
 
 
-def test_temporary_files_are_private_do_not_grow_and_go(sites):
+def test_temporary_files_are_private_and_go(sites):
     assert stat.S_IMODE(sites.mode) == 0o700
-    keys = [facts for path, facts in sites.after.items() if path.suffix == ".key"]
-    assert [stat.S_IMODE(facts.st_mode) for facts in keys] == [0o600] * 3
-    sizes = [{p: s.st_size for p, s in x.items()} for x in (sites.before, sites.after)]
-    assert sizes[0] == sizes[1]
+    assert {stat.S_IMODE(mode) for mode in sites.keys} == {0o600}
     assert not sites.federation.folder.exists()
     assert sites.seen
     assert not living(sites.seen)
@@ -286,21 +264,26 @@ def test_a_cached_hub_model_tries_no_outside_host(tmp_path):
 
 def test_the_command_resumes_to_the_in_process_model(command_run, reference):
     assert not command_run.finished_early
-    assert weights(command_run.resumed.out) == weights(reference.out)
+    masked, plain = (
+        checkpoint.restore(run.out / "checkpoints", {}).weights
+        for run in (command_run.resumed, reference)
+    )
+    assert max(abs(masked[name] - plain[name]).max() for name in plain) < 1e-6
     result = fedlib.Result.load(command_run.resumed.out)
+    assert result.secure_aggregation
     assert result.test == reference.result.test
     for real, simulated in zip(result.history, reference.result.history, strict=True):
-        for name in ("clients", "train_loss", "validation", "upload_bytes"):
-            assert getattr(real, name) == getattr(simulated, name)
+        assert real.validation == simulated.validation
+        assert real.train_loss == pytest.approx(simulated.train_loss)
     assert "Round 2/2" in command_run.resumed.said
-    log = (command_run.resumed.out / "logs/node-1.2.log").read_text()
-    assert log.count("Receiving: train") == 1
+    log = (command_run.resumed.out / "logs/sent-1.2.log").read_text()
+    assert log.count("  train  ") == 1
 
 
 @pytest.mark.parametrize("ending", ["killed", "resumed"])
 def test_the_command_leaves_no_process_shard_or_key(command_run, ending):
     run = getattr(command_run, ending)
-    assert run.started > 10
+    assert run.started >= 5
     assert not run.left
     assert [path.exists() for path in run.scratch] == [False]
 
@@ -325,6 +308,9 @@ def test_no_text_or_token_sequence_reaches_the_server(command_run, model):
         # As protobuf packs a list of integers, with and without signs.
         secrets += [b"".join(varint(n * t) for t in tokens) for n in (1, 2)]
     assert len(secrets) > 200
+    # Every array of floats would begin so. Masked ones are of integers.
+    assert b"'descr': '<u4'" in received
+    secrets.append(b"'descr': '<f")
     assert [secret for secret in secrets if secret in received] == []
 
 

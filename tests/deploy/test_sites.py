@@ -122,7 +122,11 @@ def test_each_site_ends_with_the_model_and_its_own_verdict(settings, sites):
 def test_scaffold_and_a_kept_optimizer_give_the_model_of_one_process(
     sites, last_round_wins
 ):
-    settings = TUNE | {"strategy": "scaffold", "optimizer_state": "keep"}
+    settings = TUNE | {
+        "lora_rank": 2,
+        "strategy": "scaffold",
+        "optimizer_state": "keep",
+    }
     result = sites.run({"min_sites": 1}, secure=False, **settings)
     assert "The server saw each site's own update, unmasked." in result.remarks()
     experiment = fedlib.Experiment(
@@ -302,7 +306,7 @@ def test_a_line_that_fails_in_an_upload_loses_nothing(sites, monkeypatch):
         return push(self, request)
 
     monkeypatch.setattr(SuperNode, "PushObject", flaky)
-    with ThreadPoolExecutor(3) as pool, sites.link(**TUNE) as opened:
+    with ThreadPoolExecutor(3) as pool, sites.link(**TUNE, lora_rank=2) as opened:
         jobs = [pool.submit(sites.join, name) for name in SITES]
         result = server.serve(opened)
         assert [job.result() for job in jobs] == [None] * 3

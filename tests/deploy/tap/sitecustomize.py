@@ -5,7 +5,8 @@ import ssl
 import sys
 from pathlib import Path
 
-if any(word.endswith("flower-superlink") for word in sys.orig_argv[:2]):
+# The nodes are given two more arguments.
+if "_child" in "".join(sys.orig_argv) and len(sys.orig_argv) == 5:
     _read = ssl.SSLObject.read
 
     def read(self, size=1024, buffer=None):
