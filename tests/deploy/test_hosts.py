@@ -1,4 +1,4 @@
-"""Three sites in network namespaces of their own, which follow the manual's commands."""
+"""Three sites in network namespaces of their own, following the manual."""
 
 import os
 import re
@@ -15,7 +15,7 @@ import fedlib
 HERE = Path(__file__).parent
 PAGE = HERE.parents[1] / "book/reference/deployment.md"
 SITES = {"paris": "fr", "berlin": "en", "oslo": "ru"}
-VETH = "unshare -rn sh -c 'ip link add a type veth && ip link add b type bridge'"
+VETH = "unshare -rn sh -c 'ip link add type veth && ip link add type bridge'"
 
 
 @pytest.mark.slow
