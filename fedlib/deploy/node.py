@@ -53,7 +53,7 @@ class Limits:
     def check_code(self, name: str) -> None:
         """A server may name code, but only a site's owner may allow it."""
         if ":" in name and name not in self.code:
-            raise Refusal(f"it runs {name} only if its owner lists that as its code")
+            raise Refusal(f"it runs {name} only if its owner lists that under --code")
 
     def check(self, kind: str, config: Any, told: Instructions | None) -> None:
         """Refuse a message, before anything is loaded for it."""

@@ -47,12 +47,11 @@ def test_a_rule_may_be_an_object_and_share_any_tensors(small):
 
 
 def test_a_node_runs_a_named_file_only_if_its_owner_lists_it(
-    small, served, model_bytes, caplog
+    small, served, model_bytes
 ):
     here, there = (small(name, strategy=RULE) for name in ("here", "there"))
-    with pytest.raises(InputError, match="client en failed"):
+    with pytest.raises(fedlib.RunError, match=r"client en failed.*--code"):
         served(there)
-    assert f'set code="{RULE}"' in caplog.text
     fedlib.run(here), served(there, code=RULE)
     assert model_bytes(here) == model_bytes(there)
 
