@@ -8,6 +8,7 @@ from typing import Any
 
 from fedlib.errors import InputError, kind_and_cause, suggest
 from fedlib.tasks.base import Outcome, Row, Task, TaskSpec
+from fedlib.tasks.base import trainable as trainable
 from fedlib.tasks.classification import Classification as Classification
 from fedlib.tasks.directions import find_direction as find_direction
 from fedlib.tasks.directions import speaking as speaking
@@ -26,7 +27,6 @@ from fedlib.tasks.training import evaluate as evaluate
 from fedlib.tasks.training import full_gradient as full_gradient
 from fedlib.tasks.training import new_optimizer as new_optimizer
 from fedlib.tasks.training import train_locally as train_locally
-from fedlib.tasks.training import trainable as trainable
 from fedlib.tasks.translation import Translation as Translation
 
 __all__ = ["Outcome", "Row", "Task", "TaskSpec"]

@@ -6,6 +6,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -74,6 +75,11 @@ class Outcome(NamedTuple):
 
     sums: list[float]
     prediction: str = ""
+
+
+def trainable(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
+    """What is trained, sent and averaged: a tied tensor once, and no buffers."""
+    return {name: p for name, p in model.named_parameters() if p.requires_grad}
 
 
 class Task(ABC):
@@ -176,6 +182,11 @@ class Task(ABC):
         """What a result gives beside the scores, from each language's sums."""
         return {}
 
+    @cached_property
+    def weights(self) -> dict[str, torch.nn.Parameter]:
+        """The model's `trainable` weights, which every message needs."""
+        return trainable(self.model)
+
     @property
     def can_train_rows(self) -> bool:
         """Whether `train_only_rows` applies. Under an output layer every row moves."""
@@ -189,11 +200,10 @@ class Task(ABC):
 
         Weight decay needs `decays`, and is then exact only under a plain average.
         """
-        if self.can_train_rows:
-            table = self.model.get_input_embeddings()
-            if not isinstance(table, PartialEmbedding):
-                partial = PartialEmbedding(table, token_ids, decays)
-                self.model.set_input_embeddings(partial)
+        table = self.model.get_input_embeddings() if self.can_train_rows else None
+        if table and not isinstance(table, PartialEmbedding):
+            self.model.set_input_embeddings(PartialEmbedding(table, token_ids, decays))
+            self.weights = trainable(self.model)
 
     def save(self, folder: Path) -> None:
         """Write the model and tokenizer for plain transformers. Training ends here."""

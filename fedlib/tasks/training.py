@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fedlib.seeds import generator
-from fedlib.tasks.base import Outcome, Row, Task
+from fedlib.tasks.base import Outcome, Row, Task, trainable
 from fedlib.tasks.runtime import seeded
 
 Found = TypeVar("Found")
@@ -29,17 +29,11 @@ class Recipe:
     weight_decay: float = 0.0
 
 
-def trainable(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
-    """What is trained, sent and averaged: a tied tensor once, and no buffers."""
-    return {name: p for name, p in model.named_parameters() if p.requires_grad}
-
-
 def new_optimizer(task: Task, recipe: Recipe) -> torch.optim.Optimizer:
     """No schedule or clipping, as in Weller et al.'s scripts."""
     kind = torch.optim.SGD if recipe.optimizer == "sgd" else torch.optim.AdamW
-    fused = kind is torch.optim.AdamW
-    parameters = trainable(task.model).values()
-    return kind(parameters, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=fused)
+    weights = task.weights.values()
+    return kind(weights, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=True)
 
 
 def train_locally(
@@ -58,14 +52,16 @@ def train_locally(
     rng, noise = np.random.default_rng(seed), generator(seed, "prepare")
     weights: dict[str, Any] = trainable(task.model)
     losses, targets = [], 0
-    task.model.train()
+    if not task.model.training:
+        task.model.train()
     with seeded(seed, task.device):
         for _ in range(recipe.local_epochs):
             order = rng.permutation(len(rows))
             for start in range(0, len(rows), recipe.batch_size):
                 chosen = order[start : start + recipe.batch_size]
                 batch = task.prepare([rows[i] for i in chosen], noise)
-                losses.append(_set_gradient(task, batch, recipe.micro_batch_size))
+                loss = _set_gradient(task, weights, batch, recipe.micro_batch_size)
+                losses.append(loss)
                 targets += sum(len(row.targets) for row in batch)
                 if extra_gradient:
                     for name, weight in weights.items():
@@ -76,12 +72,14 @@ def train_locally(
     return sum(torch.stack(losses).tolist()) / targets if targets else 0.0
 
 
-def _set_gradient(task: Task, batch: Sequence[Row], most: int) -> torch.Tensor:
+def _set_gradient(
+    task: Task, weights: dict[str, Any], batch: Sequence[Row], most: int
+) -> torch.Tensor:
     """Set the gradient of the batch's mean loss, and return its summed loss."""
     targets = sum(len(row.targets) for row in batch)
 
     def attempt(micro_batches: list[list[int]]) -> torch.Tensor:
-        for weight in trainable(task.model).values():
+        for weight in weights.values():
             # An optimizer would skip a weight with no gradient, and its decay too.
             if weight.grad is None:
                 weight.grad = torch.empty_like(weight)
@@ -118,9 +116,9 @@ def full_gradient(
     """The gradient of the mean loss over all rows, without dropout."""
     task.model.eval()
     batch = task.prepare(rows, generator(seed, "prepare"))
-    with seeded(seed, task.device):
-        _set_gradient(task, batch, micro_batch_size)
     weights: dict[str, Any] = trainable(task.model)
+    with seeded(seed, task.device):
+        _set_gradient(task, weights, batch, micro_batch_size)
     return {name: weight.grad.clone() for name, weight in weights.items()}
 
 

@@ -18,8 +18,8 @@ def test_attention_equals_that_of_each_text_alone(seed):
     pairs = torch.randn(2, sum(offering), 6).double().requires_grad_()
     bias = torch.randn(2, 60, 60).double().requires_grad_()
     groups = attention_groups(offering)
-    packings = [Packing(lengths, groups) for lengths in (asking, offering)]
-    ours, alone = attend(query, *pairs, *packings, 2, 0.7, 0.0, bias), []
+    packings = [Packing(lengths, groups, 2) for lengths in (asking, offering)]
+    ours, alone = attend([query, *pairs], *packings, 0.7, 0.0, bias), []
     for q, (k, v) in zip(query.split(asking), pairs.split(offering, 1), strict=True):
         by_head = [x.view(-1, 2, 3).transpose(0, 1) for x in (q, k, v)]
         mask = bias[:, : len(q), : len(k)]

@@ -10,9 +10,9 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn.functional import gelu
-from torch.nn.utils.rnn import pad_sequence
 
 from fedlib.tasks.fast.packing import (
     Packing,
@@ -58,21 +58,21 @@ def states_at(
 ) -> torch.Tensor:
     """The final states at one or more positions of each text, as [read, width]."""
     layers, lengths = layers_of(model), [len(text) for text in texts]
-    groups = attention_groups(lengths)
-    everywhere = Packing(lengths, groups)
+    groups, heads = attention_groups(lengths), model.config.num_attention_heads
+    everywhere = Packing(lengths, groups, heads)
     starts = accumulate(lengths[:-1], initial=0)
     read = [s + at for s, some in zip(starts, positions, strict=True) for at in some]
-    heads = model.config.num_attention_heads
     states = _embeddings(model.base_model.embeddings, texts)
     for layer in layers:
         parts = parts_of(model, layer)
         key, value, queries = parts.key(states), parts.value(states), everywhere
         if layer is layers[-1]:
             states = states.index_select(0, torch.tensor(read))
-            queries = Packing([len(some) for some in positions], groups)
+            queries = Packing([len(some) for some in positions], groups, heads)
         scale, rate = (key.shape[1] // heads) ** -0.5, rate_of(parts.attention_dropout)
-        query = parts.query(states)
-        mixed = attend(query, key, value, queries, everywhere, heads, scale, rate)
+        mixed = attend(
+            [parts.query(states), key, value], queries, everywhere, scale, rate
+        )
         states = _after_attention(parts, states, mixed)
     return states
 
@@ -96,14 +96,14 @@ def word_features(model: Any, states: torch.Tensor) -> torch.Tensor:
 
 
 def _embeddings(module: Any, texts: Sequence[list[int]]) -> torch.Tensor:
-    rows = [torch.tensor(text) for text in texts]
-    padded = pad_sequence(rows, batch_first=True)
-    places = torch.arange(padded.shape[1]).expand_as(padded)
-    real = places < torch.tensor([len(text) for text in texts])[:, None]
-    if hasattr(module, "padding_idx"):  # RoBERTa numbers positions in its own way.
-        places = module.create_position_ids_from_input_ids(padded, module.padding_idx)
-    words = embed(module.word_embeddings, padded[real])
-    return module(None, inputs_embeds=words[None], position_ids=places[real][None])[0]
+    if (padding := getattr(module, "padding_idx", None)) is None:
+        places = [np.arange(len(text)) for text in texts]
+    else:  # RoBERTa counts from its padding token, and gives that no place.
+        real = [np.not_equal(text, padding) for text in texts]
+        places = [mask.cumsum() * mask + padding for mask in real]
+    words = embed(module.word_embeddings, torch.from_numpy(np.concatenate(texts)))
+    positions = torch.from_numpy(np.concatenate(places))
+    return module(None, inputs_embeds=words[None], position_ids=positions[None])[0]
 
 
 def _after_attention(

@@ -20,65 +20,58 @@ def attention_groups(lengths: Sequence[int]) -> list[list[int]]:
 class Packing:
     """Moves the tokens of texts with these `lengths` to padded groups, and back."""
 
-    def __init__(self, lengths: Sequence[int], groups: Sequence[list[int]]) -> None:
-        sizes = np.array(lengths)
-        starts = sizes.cumsum() - sizes
-        real = [np.arange(sizes[group].max()) < sizes[group, None] for group in groups]
-        # Padding repeats token 0. Nothing reads it, so it passes no gradient back.
-        sources = [
-            (starts[group, None] + np.arange(mask.shape[1])) * mask
-            for group, mask in zip(groups, real, strict=True)
-        ]
+    def __init__(
+        self, lengths: Sequence[int], groups: Sequence[list[int]], heads: int
+    ) -> None:
+        sizes, head = np.array(lengths), np.arange(heads)[:, None]
+        starts, sources, masks = sizes.cumsum() - sizes, [], []
+        for group in groups:
+            places = np.arange(sizes[group].max())
+            real = places < sizes[group, None, None]
+            # Padding repeats token 0. Nothing reads it, so it passes no gradient back.
+            sources.append((starts[group, None, None] + places) * real * heads + head)
+            masks.append(real.repeat(heads, 1))
         source = np.concatenate(sources, axis=None)
-        filled = np.flatnonzero(np.concatenate(real, axis=None))
-        self.padding = [torch.from_numpy(~mask) for mask in real]
-        self._source = torch.from_numpy(source)
+        filled = np.flatnonzero(np.concatenate(masks, axis=None))
+        self.heads, self._source = heads, torch.from_numpy(source)
         self._slot = torch.from_numpy(filled[source[filled].argsort()])
+        # For each group, minus infinity at the padding: [texts, heads, longest].
+        self.masks = [torch.from_numpy(np.where(m, 0, -np.inf)) for m in masks]
 
-    def padded(self, states: torch.Tensor, heads: int) -> list[torch.Tensor]:
-        """Each group's states, as [texts, heads, longest, width of a head]."""
-        sizes = [mask.numel() for mask in self.padding]
-        blocks = states.index_select(0, self._source).split(sizes)
-        return [
-            block.view(*mask.shape, heads, -1).transpose(1, 2)
-            for block, mask in zip(blocks, self.padding, strict=True)
-        ]
+    def padded(self, states: torch.Tensor) -> list[torch.Tensor]:
+        """Each group's states, as [texts * heads, longest, width of a head]."""
+        width = states.shape[1] // self.heads
+        rows = states.view(-1, width).index_select(0, self._source)
+        blocks = rows.split_with_sizes([mask.numel() for mask in self.masks])
+        pairs = zip(blocks, self.masks, strict=True)
+        return [block.view(-1, mask.shape[2], width) for block, mask in pairs]
 
     def packed(self, blocks: Sequence[torch.Tensor]) -> torch.Tensor:
         """The inverse of `padded`."""
-        tokens = [block.transpose(1, 2).flatten(0, 1).flatten(1) for block in blocks]
-        return torch.cat(tokens).index_select(0, self._slot)
+        rows = torch.cat([block.flatten(0, 1) for block in blocks])
+        return rows.index_select(0, self._slot).view(-1, self.heads * rows.shape[1])
 
 
 def attend(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
+    inputs: Sequence[torch.Tensor],
     queries: Packing,
     keys: Packing,
-    heads: int,
     scale: float,
     rate: float,
     bias: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """Attention within each text. Both packings must share their groups.
+    """Attention within each text, from its queries, keys and values.
 
-    `bias`, of shape [heads, longest query, longest key], adds to the scores.
-    `rate` is the dropout on the attention weights.
+    Both packings must share their groups. `rate` is the dropout on the attention
+    weights. `bias`, of shape [heads, longest query, longest key], adds to the scores.
     """
-    mixed = []
-    for q, k, v, padding in zip(
-        queries.padded(query, heads),
-        keys.padded(key, heads),
-        keys.padded(value, heads),
-        keys.padding,
-        strict=True,
-    ):
-        scores = (q @ k.mT).mul_(scale)
+    mixed, blocks = [], (queries.padded(inputs[0]), *map(keys.padded, inputs[1:]))
+    for query, key, value, mask in zip(*blocks, keys.masks, strict=True):
+        offset = mask[:, :, None].to(query.dtype)
         if bias is not None:
-            scores = scores + bias[:, : scores.shape[2], : scores.shape[3]]
-        scores.masked_fill_(padding[:, None, None], -torch.inf)
-        mixed.append(dropout(scores.softmax(-1), rate) @ v)
+            offset = offset + bias[:, : query.shape[1], : key.shape[1]]
+        scores = torch.baddbmm(offset.flatten(0, 1), query, key.mT, alpha=scale)
+        mixed.append(torch.bmm(dropout(scores.softmax(-1), rate), value))
     return queries.packed(mixed)
 
 
@@ -91,9 +84,10 @@ def dropout(states: torch.Tensor, rate: float) -> torch.Tensor:
         return torch.nn.functional.dropout(states, rate)
     size, seed = states.numel(), int(torch.randint(1 << 62, ()))
     draws = np.random.SFC64(seed).random_raw((size + 1) // 2).view(np.uint32)[:size]
-    kept = torch.from_numpy((draws >= np.uint32(rate * 2**32)).view(np.uint8))
+    mask = (draws >= np.uint32(rate * 2**32)).astype(np.float32).reshape(states.shape)
+    mask *= 1 / np.float32(1 - rate)
     # In bf16 the scale itself would be rounded, and bias every entry alike.
-    return (states * kept.view(states.shape).float().div_(1 - rate)).to(states.dtype)
+    return (states * torch.from_numpy(mask)).to(states.dtype)
 
 
 def rate_of(module: torch.nn.Dropout) -> float:

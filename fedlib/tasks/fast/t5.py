@@ -38,7 +38,8 @@ def _run_stack(
 ) -> Texts:
     """Run the encoder, or with `source` the decoder."""
     lengths, rate = [len(text) for text in texts], _rate(stack)
-    packing, bias = Packing(lengths, groups), _position_bias(stack, max(lengths))
+    packing = Packing(lengths, groups, stack.config.num_heads)
+    bias = _position_bias(stack, max(lengths))
     if source:  # A decoder must not see the tokens that it has yet to write.
         bias = bias + torch.full_like(bias[0], -torch.inf).triu(1)
     tokens = torch.tensor([token for text in texts for token in text])
@@ -66,7 +67,7 @@ def _read(
     block: Any, here: Texts, there: Texts, rate: float, bias: Tensor | None = None
 ) -> Tensor:
     inputs = block.q(here.states), block.k(there.states), block.v(there.states)
-    mixed = attend(*inputs, here.packing, there.packing, block.n_heads, 1.0, rate, bias)
+    mixed = attend(inputs, here.packing, there.packing, 1.0, rate, bias)
     return dropout(block.o(mixed), rate)
 
 
@@ -122,13 +123,13 @@ class _Decoder:
         texts = [row.tokens for row in rows]
         lengths = [len(text) for text in texts]
         source = _run_stack(model.encoder, texts, attention_groups(lengths)).states
-        packing = Packing(lengths, [list(range(len(rows)))])
-        self.real = ~packing.padding[0][:, None, None]
+        packing = Packing(lengths, [list(range(len(rows)))], model.config.num_heads)
+        self.real = packing.masks[0][:, :, None] == 0
         self.bias = _position_bias(self.stack, longest)
         # For each layer, keys then values, as [slots, heads, tokens, width of a head].
         self.sources = [
             [
-                packing.padded(matrix(source), block.n_heads)[0].contiguous()
+                packing.padded(matrix(source))[0].unflatten(0, (len(rows), -1))
                 for matrix in (block.k, block.v)
             ]
             for block in (cross.EncDecAttention for _, cross, _ in self.layers)

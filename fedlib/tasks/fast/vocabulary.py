@@ -110,6 +110,8 @@ class PartialEmbedding(nn.Module):
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         slots = self.slots[tokens]
+        if slots.is_cpu and slots.min() >= 0:  # As in training. A GPU must not be read.
+            return look_up(self.trained_rows, slots)
         trained = look_up(self.trained_rows, slots.clamp(min=0))
         others = self.full(tokens)
         if self.shrinkage is not None:
