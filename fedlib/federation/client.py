@@ -28,7 +28,6 @@ from fedlib.tasks import (
     TaskSpec,
     evaluate,
     new_optimizer,
-    trainable,
 )
 
 # Far below float32's limit, so that nothing the server does with it overflows.
@@ -81,7 +80,7 @@ def build_client_app(
             rows = unpack(content["vocabulary"])["rows"]
             task.train_only_rows(rows, told.recipe.weight_decay > 0)
         if "arrays" in content:
-            messages.load_weights(task.model, unpack(content["arrays"]))
+            messages.load_tensors(task.weights, unpack(content["arrays"]))
         return site_of(context), task, told
 
     def client_of(site: Site, task: Task, told: Instructions, config: Any) -> Client:
@@ -216,18 +215,18 @@ def _compare(site: Site, task: Task, told: Instructions, content: Any) -> Config
     return ConfigRecord({"entry": json.dumps(entry)})
 
 
-def _upload(task: Task, told: Instructions, start: object, seed: int) -> RecordDict:
+def _upload(task: Task, told: Instructions, start: Any, seed: int) -> RecordDict:
     """The trained weights as they are sent: whole, or quantised."""
     # To be seen to diverge would say something about a private client's data.
     hide = told.private and _diverged(task)
-    weights = unpack(start) if hide else messages.weights_of(task.model)
+    arrays = start if hide else messages.pack_tensors(task.weights)
     if not told.upload_bits:
-        return RecordDict({"arrays": pack(weights)})
+        return RecordDict({"arrays": arrays})
     rng = generator(seed, "quantise")
-    quantised = quantise(weights, unpack(start), told.upload_bits, rng)
+    quantised = quantise(unpack(arrays), unpack(start), told.upload_bits, rng)
     return RecordDict({"quantised": pack(quantised)})
 
 
 def _diverged(task: Task) -> bool:
-    weights = trainable(task.model).values()
+    weights = task.weights.values()
     return not all(weight.abs().max() < _LARGEST_WEIGHT for weight in weights)

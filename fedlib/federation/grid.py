@@ -14,6 +14,7 @@ from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
 from fedlib.errors import InputError, kind_and_cause
+from fedlib.federation.messages import copy_of
 from fedlib.federation.nodes import error_reply
 
 _RUN_ID = 1
@@ -73,10 +74,10 @@ class InProcessGrid(Grid):
         private = copy.copy(message)
         private.content = RecordDict(
             {
-                name: ArrayRecord({key: copy.copy(a) for key, a in record.items()})
-                if isinstance(record, ArrayRecord)
-                else copy.deepcopy(record)
-                for name, record in message.content.items()
+                name: copy_of(old)
+                if isinstance(old, ArrayRecord)
+                else copy.deepcopy(old)
+                for name, old in message.content.items()
             }
         )
         try:

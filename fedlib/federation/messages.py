@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from io import BytesIO
 
 import numpy as np
@@ -53,11 +54,16 @@ _INSTRUCTIONS = TypeAdapter(Instructions)
 
 def pack(weights: Weights) -> ArrayRecord:
     """`weights` as a record. They become views of it, so the model is held once."""
-    record = ArrayRecord()
+    arrays = {}
     for name, values in weights.items():
-        record[name] = _to_array(values)
-        weights[name] = _view(record[name])
-    return record
+        arrays[name] = _to_array(values)
+        weights[name] = _view(arrays[name])
+    return _record_of(arrays)
+
+
+def copy_of(record: ArrayRecord) -> ArrayRecord:
+    """A record that can be edited apart. Bytes cannot be, so they are shared."""
+    return _record_of({name: _like(old, old.data) for name, old in record.items()})
 
 
 def unpack(record: object) -> Weights:
@@ -68,22 +74,53 @@ def unpack(record: object) -> Weights:
 
 
 def _view(array: Array) -> np.ndarray:
-    file = BytesIO(array.data)
-    npy.read_magic(file)
-    shape, fortran, dtype = npy.read_array_header_1_0(file)
-    flat = np.frombuffer(array.data, dtype, offset=file.tell())
+    # An .npy file gives its header's length in bytes 8 and 9.
+    end = 10 + int.from_bytes(array.data[8:10], "little")
+    shape, fortran, dtype = _read_header(array.data[:end])
+    flat = np.frombuffer(array.data, dtype, offset=end)
     return flat.reshape(shape, order="F" if fortran else "C")
+
+
+# A small model's headers would take longer to read and write than its training.
+@lru_cache(1024)
+def _read_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    file = BytesIO(header)
+    npy.read_magic(file)
+    return npy.read_array_header_1_0(file)
+
+
+@lru_cache(1024)
+def _empty_array(dtype: np.dtype, shape: tuple[int, ...]) -> Array:
+    """An array whose data is only the header."""
+    file, kind = BytesIO(), npy.dtype_to_descr(dtype)
+    npy.write_array_header_1_0(
+        file, {"descr": kind, "fortran_order": False, "shape": shape}
+    )
+    return Array(str(dtype), shape, SType.NUMPY, file.getvalue())
+
+
+# Flower's checks on each array and entry would take a quarter of a small client's time.
+def _like(array: Array, data: bytes) -> Array:
+    new = object.__new__(Array)
+    vars(new).update(dtype=array.dtype, shape=array.shape, stype=array.stype, data=data)
+    return new
+
+
+def _record_of(arrays: dict[str, Array]) -> ArrayRecord:
+    record = ArrayRecord()
+    vars(record)["_data"].update(arrays)
+    return record
 
 
 def _to_array(values: np.ndarray) -> Array:
     """Flower's `Array(values)`, with one copy, or none for what `_view` returned."""
-    values, file = np.asarray(values, order="C"), BytesIO()
-    npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(values))
-    header, data = file.getvalue(), getattr(values.base, "base", None)
+    values = np.asarray(values, order="C")
+    empty = _empty_array(values.dtype, values.shape)
+    header, data = empty.data, getattr(values.base, "base", None)
     whole = isinstance(data, bytes) and len(data) == len(header) + values.nbytes
     if not (isinstance(data, bytes) and whole and data.startswith(header)):
         data = b"".join([header, values.reshape(-1).data])
-    return Array(str(values.dtype), values.shape, SType.NUMPY, data)
+    return _like(empty, data)
 
 
 def size_in_bytes(content: RecordDict) -> int:
@@ -98,7 +135,7 @@ def size_in_bytes(content: RecordDict) -> int:
 
 def pack_tensors(tensors: Mapping[str, torch.Tensor]) -> ArrayRecord:
     """A record with a copy of each tensor."""
-    return pack({name: t.detach().cpu().numpy() for name, t in tensors.items()})
+    return _record_of({k: _to_array(t.numpy(force=True)) for k, t in tensors.items()})
 
 
 def weights_of(model: torch.nn.Module) -> Weights:
@@ -106,12 +143,17 @@ def weights_of(model: torch.nn.Module) -> Weights:
     return unpack(pack_tensors(trainable(model)))
 
 
-@torch.no_grad()
 def load_weights(model: torch.nn.Module, weights: Weights) -> None:
     """Copy `weights` into the parameters that are trained."""
+    load_tensors(trainable(model), weights)
+
+
+@torch.no_grad()
+def load_tensors(tensors: Mapping[str, torch.Tensor], weights: Weights) -> None:
+    """Copy `weights` into the tensors of the same names."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        for name, parameter in trainable(model).items():
+        for name, parameter in tensors.items():
             values = torch.from_numpy(weights[name])
             if values.shape != parameter.shape:  # copy_ would broadcast.
                 raise RunError(f"The model's {name} has another shape here.")

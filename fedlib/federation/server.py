@@ -340,5 +340,6 @@ def _examples_in(report: Mapping[str, Any]) -> int:
 
 
 def _finite(weights: Weights) -> bool:
-    extremes = ([w.min(initial=0), w.max(initial=0)] for w in weights.values())
-    return all(np.isfinite(pair).all() for pair in extremes)
+    # One quick pass settles it, unless the squares overflow.
+    doubtful = (w for w in weights.values() if not math.isfinite(np.vdot(w, w)))
+    return all(np.isfinite(w).all() for w in doubtful)
