@@ -10,7 +10,8 @@ from fedlib.experiment.config import Experiment
 secure_option = click.option(
     "--secure-aggregation/--no-secure-aggregation",
     default=True,
-    help="Have real nodes mask their updates, so that the server learns only the mean.",
+    help="Have real nodes mask their updates, so that the server learns only the mean. "
+    "It is on by default.",
 )
 
 

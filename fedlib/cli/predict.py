@@ -15,7 +15,10 @@ from fedlib.errors import printable
 @click.option("--columns", help="Your columns' names; those of the run if unset.")
 @click.option("--client", metavar="NAME", help="Use this client's model for every row.")
 @click.option(
-    "--device", type=click.Choice(["auto", "cpu", "cuda", "mps"]), default="auto"
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda", "mps"]),
+    default="auto",
+    help="Where to run the model.",
 )
 def predict(**arguments: Any) -> None:
     """Label or translate every row of FILE with the models in the folder RUN."""

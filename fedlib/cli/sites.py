@@ -34,7 +34,13 @@ def _listed(_: object, __: object, text: str | None) -> tuple[str, ...]:
     metavar="NAME",
     help="A site to invite and wait for. Give one for each.",
 )
-@click.option("--port", type=click.IntRange(1, 65535), default=8443, show_default=True)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=8443,
+    show_default=True,
+    help="The one port that sites dial.",
+)
 @click.option("--listen", help="The interface; all if unset, unless HOST is loopback.")
 @click.option(
     "--keys",

@@ -53,7 +53,9 @@ class Experiment(BaseModel):
         "classification",
     )
     profile: Literal["quick", "study", "paper"] = _about(
-        "Where unset values come from.", "quick"
+        "Where unset values come from: quick fits two cores, study takes hours on "
+        "them, and paper needs GPUs.",
+        "quick",
     )
     method: Literal["head", "fine-tune"] | None = _about(
         "head fits a linear head on the frozen encoder in one round; fine-tune trains "
@@ -70,14 +72,16 @@ class Experiment(BaseModel):
     labels: tuple[str, ...] | None = _about(
         "The classes, with commas; those in the data if unset.", min_length=2
     )
-    train_size: PositiveInt | None = _about("Most training examples a language.")
+    train_size: PositiveInt | None = _about("Most training examples per language.")
     eval_size: PositiveInt | None = _about(
-        "Most validation examples a language, and most test examples."
+        "Most validation examples per language, and most test examples."
     )
 
-    model: Name = _about("A Hugging Face name or a local folder. It is used whole.")
-    layers: PositiveInt | None = _about("Keep only the model's first layers.")
-    init: Literal["pretrained", "random"] = _about("Starting weights.", "pretrained")
+    model: Name = _about("A Hugging Face name or a local folder.")
+    layers: PositiveInt | None = _about("Keep only this many of the first layers.")
+    init: Literal["pretrained", "random"] = _about(
+        "The starting weights: pretrained, or random in the same shape.", "pretrained"
+    )
     embeddings: Literal["train", "frozen"] | None = _about(
         "The token embeddings: train or frozen. If unset, frozen for a "
         "pretrained classifier on your own data, since trained rows show your words."
@@ -89,11 +93,11 @@ class Experiment(BaseModel):
     )
 
     setting: Literal["centralized", "iid", "non-iid", "local"] = _about(
-        "How the data is partitioned among clients. Local clients never average.",
+        "The partition: centralized, iid, non-iid, or local, which never averages.",
         "non-iid",
     )
     clients: PositiveInt | None = _about(
-        "Number of clients; one a language if unset. Centralized always has one.",
+        "Number of clients; one per language if unset. Centralized always has one.",
         le=100_000,
     )
     mix: float = _about(
@@ -113,17 +117,17 @@ class Experiment(BaseModel):
     patience: PositiveInt | None = _about(
         "Stop after this many rounds without a better validation score."
     )
-    local_epochs: PositiveInt = _about("Passes over a client's data a round.", 1)
-    batch_size: PositiveInt = _about("Examples an optimizer step.")
+    local_epochs: PositiveInt = _about("Passes over a client's data in a round.", 1)
+    batch_size: PositiveInt = _about("Examples in one optimizer step.")
     micro_batch_size: PositiveInt = _about(
         "Most examples in memory at once; gradients accumulate up to a batch.", 32
     )
     lr: PositiveFloat = _about("The clients' learning rate.")
-    optimizer: Literal["adamw", "sgd"] = _about("The clients' optimizer.", "adamw")
+    optimizer: Literal["adamw", "sgd"] = _about("Either adamw or sgd.", "adamw")
     optimizer_state: Literal["restart", "keep"] = _about(
-        "Whether a client's optimizer starts afresh each round.", "restart"
+        "Whether clients restart their optimizers each round, or keep them.", "restart"
     )
-    weight_decay: float = _about("The clients' weight decay.", 0.0, ge=0)
+    weight_decay: float = _about("Weight decay, on every weight.", 0.0, ge=0)
 
     strategy: Name = _about(
         f"The algorithm: {', '.join(STRATEGIES)}, or your own Flower strategy or "
@@ -132,19 +136,19 @@ class Experiment(BaseModel):
     )
     proximal_mu: PositiveFloat = _about("The weight of FedProx's term.", 0.01)
     server_lr: PositiveFloat | None = _about(
-        "The server's rate in FedAvgM, FedAdam and FedYogi."
+        "The server's rate in fedavgm (1 if unset), fedadam and fedyogi (0.01)."
     )
     server_momentum: float = _about("The server's momentum in those.", 0.9, ge=0, lt=1)
     quorum: float = _about(
         "Least share of the clients asked that must answer well.", 1.0, gt=0, le=1
     )
     timeout: PositiveFloat = _about("Seconds to wait for a real node.", 3600.0)
-    lora_rank: PositiveInt | None = _about("Train and send only LoRA adapters.")
+    lora_rank: PositiveInt | None = _about("Train only LoRA adapters of this rank.")
     lora_factor: Literal["A", "B"] | None = _about(
         "Which of LoRA's factors is trained: A or B. If unset, A for classification."
     )
     upload_bits: PositiveInt | None = _about(
-        "Quantise each update to this many bits a weight.", le=16
+        "Quantise each update to this many bits per weight.", le=16
     )
     epsilon: PositiveFloat | None = _about(
         "Fit a head that protects each record, at this epsilon and dp_delta.", le=1000
@@ -162,13 +166,16 @@ class Experiment(BaseModel):
     )
 
     seed: NonNegativeInt = _about("Seed of every random choice in training.", 0)
-    device: Literal["auto", "cpu", "cuda", "mps"] = _about("Where to train.", "auto")
+    device: Literal["auto", "cpu", "cuda", "mps"] = _about(
+        "Where to train: cuda, mps or cpu. auto takes the first that is here.", "auto"
+    )
     precision: Literal["fp32", "bf16", "auto"] = _about(
-        "Of the computation; auto is bf16 on a GPU that has it. Weights stay fp32.",
+        "fp32, bf16, or auto, which is bf16 on a GPU that has it. Weights stay fp32.",
         "fp32",
     )
     fast_path: bool = _about(
-        "Skip needless work on supported architectures; off is plain transformers.",
+        "Skip needless work on supported architectures. It is on by default, and "
+        "--no-fast-path runs plain transformers.",
         True,
     )
     out: Path | None = _about("Folder for the result and the model.")

@@ -236,7 +236,10 @@ class Task(ABC):
     def tokenize(
         self, texts: Sequence[str], side: str = "text"
     ) -> list[tuple[list[int], bool]]:
-        """Each text's tokens, and whether they had to be cut. A cut keeps the marks."""
+        """Each text's tokens, and whether they had to be cut. A cut keeps the marks.
+
+        As under `pipeline`, a mark such as `</s>` in a text becomes that token.
+        """
         if not texts:
             return []
         size = vocabulary_size(self.model.config)

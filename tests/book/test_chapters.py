@@ -13,7 +13,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from fedbook.site.cells import configured_repository, tidy
+from fedbook.site.options import with_options
 from fedlib import Experiment
+from fedlib.cli.main import cli
 
 ROOT = Path(__file__).parents[2]
 CHAPTERS = sorted(ROOT.glob("book/*/[0-9]*.ipynb"), key=lambda path: path.name)
@@ -157,12 +159,14 @@ def test_the_classification_chapter_has_the_experiments_parameters_and_defaults(
     assert Experiment(**parameters) == Experiment()
 
 
-def test_the_manual_gives_every_parameter_with_its_default():
-    page = (ROOT / "book/reference/parameters.md").read_text()
-    listed = dict(re.findall(r"^\| `([a-z_]+)` \| (.*?) \|", page, re.MULTILINE))
-    assert set(listed) == set(Experiment.model_fields)
-    defaults = {k: v.strip("`") for k, v in listed.items() if v.startswith("`")}
-    assert Experiment(**defaults) == Experiment()
+def test_the_manual_explains_every_parameter_and_option():
+    page = with_options((ROOT / "book/reference/parameters.md").read_text())
+    rows = dict(re.findall(r"^\| `([\w-]+).*?` \| (\w.*) \|$", page, re.MULTILINE))
+    assert "<!--" not in page and rows["max_length"].endswith("default is `512`.")
+    for command in cli.commands.values():
+        for option in command.params:
+            if option.opts[0].startswith("--"):
+                assert option.name in rows or option.opts[0] in rows
 
 
 def test_every_requirement_is_pinned_within_its_range():

@@ -10,6 +10,7 @@ from sphinx.config import Config
 from sphinx.environment import BuildEnvironment
 
 from fedbook.site.launch import launch_options
+from fedbook.site.options import with_options
 from fedbook.site.typography import typeset
 
 # Where a built site holds its own MathJax, if it has one.
@@ -22,12 +23,11 @@ _EVERYDAY = {"Certificate", "Group", "Lag", "Paper", "Profile", "Spread"}
 def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("config-inited", _add_launch_links)
     app.connect("config-inited", _carry_assets)
-    app.connect("source-read", _cite)
+    app.connect("source-read", _expand)
     app.connect("env-updated", _let_links_reach_theorems)
     app.connect("html-page-context", _typeset)
     app.connect("build-finished", _address_downloads)
     app.connect("autodoc-process-signature", _shorten_signature)
-    app.connect("autodoc-process-docstring", _list_parameters)
     return {"parallel_read_safe": True}
 
 
@@ -52,9 +52,9 @@ def _carry_assets(app: Sphinx, config: Config) -> None:
             app.add_css_file(f"fonts/{font.name}/{sheet}")
 
 
-def _cite(app: Sphinx, page: str, source: list[str]) -> None:
+def _expand(app: Sphinx, page: str, source: list[str]) -> None:
     """A citation is written as a link, since JupyterLab would show only its key."""
-    source[0] = _CITATION.sub(r"{cite:year}`\1`", source[0])
+    source[0] = _CITATION.sub(r"{cite:year}`\1`", with_options(source[0]))
 
 
 def _address_downloads(app: Sphinx, error: Exception | None) -> None:
@@ -97,11 +97,3 @@ def _glossary(app: Sphinx, page: str) -> dict[str, tuple[str, str]]:
 def _shorten_signature(app: Sphinx, what: str, name: str, *rest: Any) -> Any:
     """Pydantic's own signature is a page of validators."""
     return ("(**parameters)", None) if name == "fedlib.Experiment" else None
-
-
-def _list_parameters(
-    app: Sphinx, what: str, name: str, model: Any, options: Any, lines: list[str]
-) -> None:
-    if name == "fedlib.Experiment":
-        fields = model.model_fields.items()
-        lines += ["", *(f":param {key}: {field.description}" for key, field in fields)]
