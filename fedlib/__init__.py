@@ -46,6 +46,9 @@ _turn_off_outside_calls()
 # A thread that spins while it waits takes the core from the one that it waits for,
 # whenever another program runs. PyTorch reads this once, when it is imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# oneDNN would keep 1,024 kernels of half a megabyte, for shapes that seldom recur.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "128")
 
 _LAZY = {
     "Experiment": "config",

@@ -16,6 +16,7 @@ import torch
 from fedlib.data.examples import Example
 from fedlib.errors import InputError, kind_and_cause
 from fedlib.tasks import fast
+from fedlib.tasks.fast import products
 from fedlib.tasks.fast.vocabulary import PartialEmbedding
 from fedlib.tasks.lora import add_adapters
 from fedlib.tasks.pretrained import (
@@ -126,6 +127,8 @@ class Task(ABC):
         if spec.lora_rank:
             rank, factor = spec.lora_rank, spec.lora_factor or "B"
             self._adapters = add_adapters(self.model, rank, spec.seed, factor)
+        if spec.fast_path and self.device.type == "cpu":
+            products.use_in(self.model)
         if spec.embeddings == "frozen":
             for table in token_tables(self.model):
                 table.requires_grad_(False)

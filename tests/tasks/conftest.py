@@ -27,7 +27,7 @@ def tiny_encoder(tmp_path_factory):
     @cache
     def build(architecture="bert", dropout=0.0, **changes):
         config = AutoConfig.for_model(
-            architecture, vocab_size=len(WORDS), pad_token_id=1, **SHAPE, **changes
+            architecture, vocab_size=len(WORDS), pad_token_id=1, **SHAPE | changes
         )
         for name, value in config.to_dict().items():
             if "dropout" in name and value is not None:

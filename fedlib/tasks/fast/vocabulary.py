@@ -12,6 +12,8 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, embedding
 
+from fedlib.tasks.fast.products import product
+
 # The logits of this many words stay in the processor's cache.
 _BLOCK = 2048
 
@@ -39,7 +41,7 @@ def token_losses(
 ) -> torch.Tensor:
     """The cross-entropy of `layer(states)`, for each of [tokens, width] states."""
     on_cpu = states.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
-    if type(layer) is not nn.Linear or not on_cpu:
+    if not isinstance(layer, nn.Linear) or not on_cpu:
         return cross_entropy(layer(states), targets, reduction="none")
     table = layer.weight
     bias = table.new_zeros(len(table)) if layer.bias is None else layer.bias
@@ -66,7 +68,7 @@ class _LogSumExp(torch.autograd.Function):
     ) -> torch.Tensor:
         blocks, peaks, sums = [], [], []
         for words, offsets in zip(table.split(_BLOCK), bias.split(_BLOCK), strict=True):
-            logits = torch.addmm(offsets[:, None], words, states.T)
+            logits = product(words, states).add_(offsets[:, None])
             peaks.append(logits.amax(0))
             sums.append(logits.sub_(peaks[-1]).exp_().sum(0))
             if training:
@@ -83,10 +85,10 @@ class _LogSumExp(torch.autograd.Function):
         for index, block in enumerate(blocks):
             words = slice(index * _BLOCK, (index + 1) * _BLOCK)
             to_logits = block * (shares[index] * gradient)
-            to_states.addmm_(to_logits.T, table[words])
+            to_states += product(to_logits.T, table[words].T)
             to_bias.append(to_logits.sum(1))
             if table.requires_grad:
-                _gradient_of(table)[words].addmm_(to_logits, states)
+                _gradient_of(table)[words].add_(product(to_logits, states.T))
         return to_states, None, torch.cat(to_bias), None
 
 
