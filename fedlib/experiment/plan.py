@@ -72,6 +72,7 @@ def plan_of(
         asked = min(clients, experiment.clients_per_round or clients)
         noise_seed = seed if experiment.dp_repeatable else None
         average = PrivateAverage(noise, experiment.dp_clip, asked, noise_seed)
+    bits = experiment.upload_bits
     epsilon, delta = experiment.epsilon, experiment.dp_delta
     no_steps = {"lr": 0.0, "batch_size": 0} if experiment.method == "head" else {}
     # A fitted head has only the data's classes, as has one in an old checkpoint.
@@ -81,7 +82,7 @@ def plan_of(
         _part(Recipe, experiment, **no_steps),
         client_rule="fedavg" if strategy else name,
         proximal_mu=mu,
-        upload_bits=experiment.upload_bits,
+        upload_bits=bits,
         private=experiment.private,
         record_noise=record_noise(epsilon, delta) if epsilon else 0.0,
         repeatable_noise=experiment.dp_repeatable,
@@ -95,6 +96,8 @@ def plan_of(
         average,
         strategy,
         client_rule(name, mu, own),
+        # The reader's code may move any row, so it is given whole tables.
+        sparse_uploads=own is not None and not (experiment.private or bits),
     )
 
 

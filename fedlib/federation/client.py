@@ -18,6 +18,7 @@ from fedlib.federation import comparison, head, messages
 from fedlib.federation.client_rules import Client, ClientRule, FedProx
 from fedlib.federation.messages import Instructions, pack, unpack
 from fedlib.federation.quantisation import quantise
+from fedlib.federation.sparse import changed_rows
 from fedlib.federation.survey import describe_site
 from fedlib.seeds import derive_seed, generator
 from fedlib.tasks import (
@@ -163,7 +164,7 @@ def build_client_app(
             context.state["optimizer"] = messages.pack_optimizer(client.optimizer)
         seed = client.seed
         del client  # Its optimizer is twice the size of the reply that we now make.
-        reply = _upload(task, told, content["arrays"], seed)
+        reply = _upload(task, told, content, seed)
         if not told.private:
             reply["metrics"] = metrics
         return Message(reply, reply_to=message)
@@ -215,8 +216,13 @@ def _compare(site: Site, task: Task, told: Instructions, content: Any) -> Config
     return ConfigRecord({"entry": json.dumps(entry)})
 
 
-def _upload(task: Task, told: Instructions, start: Any, seed: int) -> RecordDict:
-    """The trained weights as they are sent: whole, or quantised."""
+def _upload(task: Task, told: Instructions, content: Any, seed: int) -> RecordDict:
+    """The trained weights as they are sent: whole, as changed rows, or quantised."""
+    start = content["arrays"]
+    if content["config"].get("changed-rows"):
+        weights = {name: w.numpy(force=True) for name, w in task.weights.items()}
+        cut, indices = changed_rows(weights, unpack(start))
+        return RecordDict({"arrays": pack(cut), "rows": pack(indices)})
     # To be seen to diverge would say something about a private client's data.
     hide = told.private and _diverged(task)
     arrays = start if hide else messages.pack_tensors(task.weights)

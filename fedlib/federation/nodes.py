@@ -111,7 +111,7 @@ class Nodes:
             raise Rejected(f"failed: {first_line(RunError(replies[0].error.reason))}")
         try:
             return read(name, replies[0].content)
-        except (KeyError, TypeError, ValueError, RunError) as error:
+        except (LookupError, TypeError, ValueError, RunError) as error:
             cause = kind_and_cause(error)
             raise Rejected(f"sent a reply that cannot be read ({cause})") from None
 

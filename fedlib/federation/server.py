@@ -29,6 +29,7 @@ from fedlib.federation.messages import Instructions, pack, size_in_bytes, unpack
 from fedlib.federation.nodes import Nodes, Rejected
 from fedlib.federation.privacy import PrivateAverage
 from fedlib.federation.quantisation import dequantise
+from fedlib.federation.sparse import whole_matrices
 from fedlib.federation.strategies import FlowerStrategy
 from fedlib.tasks import Task, trainable
 
@@ -47,6 +48,8 @@ class Plan:
     average: Aggregate = weighted_average
     strategy: FlowerStrategy | None = None
     client_rule: ClientRule = field(default_factory=ClientRule)
+    # Whether clients may leave out the rows that their training did not change.
+    sparse_uploads: bool = False
 
 
 @dataclass
@@ -161,12 +164,16 @@ class Server:
         content = self._content(start, **{"server-round": number})
         if type(self.plan.client_rule).share is not ClientRule.share:
             content["mean"] = pack(self._mean_of_shares(drawn, content, number))
+        if self.plan.sparse_uploads and not self.secure:
+            content.config_records["config"]["changed-rows"] = True
         if strategy:
             asked = strategy.configure(number, content, nodes, drawn)
         else:
             asked = nodes.address(MessageType.TRAIN, content, drawn)
         if self.secure:
             return self._masked_updates(asked, start, number)
+        # A strategy may send each client a model of its own.
+        sent = {nodes.names[m.metadata.dst_node_id]: m.content for m in asked}
 
         def read(name: str, reply: Any) -> Update:
             self._uploaded += size_in_bytes(reply)
@@ -174,6 +181,9 @@ class Server:
                 weights = dequantise(unpack(reply["quantised"]), start)
             else:
                 weights = unpack(reply["arrays"])
+            if "rows" in reply:
+                origin = unpack(sent[name]["arrays"])
+                weights = whole_matrices(weights, unpack(reply["rows"]), origin)
             weights = checked(weights, start)
             report = self._report(reply)
             update = Update(weights, _examples_in(report), name)

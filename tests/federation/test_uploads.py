@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from flwr.app import ArrayRecord
+from flwr.serverapp.strategy import FedAvg
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import fedlib
+from fedlib.federation import ClientRule
 from fedlib.federation.messages import pack
 from fedlib.federation.quantisation import BLOCK, dequantise, quantise
 
@@ -96,3 +99,23 @@ def test_the_lora_model_is_the_mean_of_the_clients_merged_models(
     for outcome in result.outcomes:
         guess = model.config.id2label[int(logits.logits[outcome.index].argmax())]
         assert outcome.sums[0] == (guess == rows[outcome.index].label)
+
+
+class Shrinking(FedAvg):
+    """It sends another model than the server's, with every row of the table moved."""
+
+    def configure_train(self, number, arrays, config, grid):
+        halved = {k: w / 2 for k, w in arrays.to_torch_state_dict().items()}
+        return super().configure_train(number, ArrayRecord(halved), config, grid)
+
+
+@pytest.mark.parametrize("own", [Shrinking, ClientRule])
+def test_a_readers_strategy_uploads_as_little_as_fedavg_and_loses_nothing(
+    small, model_bytes, monkeypatch, own
+):
+    fedavg = fedlib.run(small()).history[0].upload_bytes
+    sparse = fedlib.run(small("sparse"), own()).history[0].upload_bytes
+    monkeypatch.setattr("fedlib.federation.client.changed_rows", lambda w, _: (w, {}))
+    whole = fedlib.run(small("whole"), own()).history[0].upload_bytes
+    assert sparse < fedavg < whole / 3
+    assert model_bytes(small("sparse")) == model_bytes(small("whole"))
