@@ -28,6 +28,8 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("html-page-context", _typeset)
     app.connect("build-finished", _address_downloads)
     app.connect("autodoc-process-signature", _shorten_signature)
+    # Each field of a named tuple would be listed as "Alias for field number 0".
+    app.connect("autodoc-skip-member", lambda *a: "Alias for" in repr(a[3]) or None)
     return {"parallel_read_safe": True}
 
 
