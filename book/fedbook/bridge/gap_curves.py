@@ -103,10 +103,8 @@ def slope(curve: pd.DataFrame) -> Estimate:
     if len(set(nodes)) < 2:
         raise InputError("A slope needs at least two different numbers of nodes.")
     if not (values > 0).all():
-        raise InputError(
-            f"A slope needs positive gaps, and one is {values.min():.2g}. "
-            "Run more trials."
-        )
+        problem = f"A slope needs positive gaps, and one is {values.min():.2g}."
+        raise InputError(f"{problem} Run more trials.")
     x = np.log(nodes) - np.log(nodes).mean()
     weights = x / (x @ x)
     error = np.linalg.norm(weights * curve["gap_se"].to_numpy(float) / values)

@@ -57,9 +57,8 @@ def without_a_test_set(
     experiment: fedlib.Experiment, delta: float
 ) -> dict[str, dict[str, float]]:
     """Two heads' certificates, from one row of each group, whatever its split."""
-    whole = load_corpus(
-        experiment.data, languages=experiment.languages, hold_out="none"
-    )
+    data, languages = experiment.data, experiment.languages
+    whole = load_corpus(data, languages=languages, hold_out="none")
     each = with_independent_test(Corpus((), (), tuple(whole))).test
     rows = [each[at] for at in generator(0).permutation(len(each))[:_MOST_EXAMPLES]]
     task = FrozenEncoder(TaskSpec(experiment.model, labels=whole.labels))

@@ -56,9 +56,8 @@ def text_pool(corpus: Corpus, absent: str, seed: int) -> TextPool:
     inside, outside = _in(present, corpus.test), _in([absent], corpus.test)
     # Where there are translations, the two test sets differ only in language.
     if both := {e.group for e in inside} & {e.group for e in outside}:
-        inside, outside = (
-            [e for e in side if e.group in both] for side in (inside, outside)
-        )
+        inside = [e for e in inside if e.group in both]
+        outside = [e for e in outside if e.group in both]
     parts = population, *(one_language_each(side, seed) for side in (inside, outside))
     examples = tuple(example for part in parts for example in part)
     place = np.repeat(range(3), [len(part) for part in parts])

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedbook.bridge.embedding import embed
 from fedbook.bridge.messages import unit
 from fedlib.data import Corpus, one_language_each
 from fedlib.errors import InputError
@@ -49,8 +50,6 @@ def build_pool(corpus: Corpus, model: str, seed: int) -> Pool:
 
     The projection is fitted to the validation sentences, without their labels.
     """
-    from fedbook.bridge.embedding import embed  # Loads PyTorch.
-
     if len(corpus.labels) > MOST_CLASSES:
         raise InputError(
             f"The corpus has {len(corpus.labels)} labels, but the votes take at most "

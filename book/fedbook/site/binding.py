@@ -1,7 +1,6 @@
 """Bind the pages of a built site into one document whose links stay inside it."""
 
 import posixpath
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -32,19 +31,14 @@ def anchor(page: str, fragment: str = "") -> str:
 
 
 def leaves(site: Path, toc: Path) -> list[Leaf]:
-    order = list(_in_order(toc))
-    pages = {name for name, _, _ in order}
-    return [Leaf(*entry, *_read(site, entry[0], pages)) for entry in order]
-
-
-def _in_order(toc: Path) -> Iterator[tuple[str, str, bool]]:
     contents = yaml.safe_load(toc.read_bytes())
-    yield contents["root"], "", False
+    order = [(contents["root"], "", False)]
     for part in contents["parts"]:
         for chapter in part["chapters"]:
-            yield chapter["file"], part["caption"], False
-            for section in chapter.get("sections", []):
-                yield section["file"], part["caption"], True
+            for page in [chapter, *chapter.get("sections", [])]:
+                order.append((page["file"], part["caption"], page is not chapter))
+    pages = {name for name, _, _ in order}
+    return [Leaf(*entry, *_read(site, entry[0], pages)) for entry in order]
 
 
 def _read(site: Path, name: str, pages: set[str]) -> tuple[str, str]:

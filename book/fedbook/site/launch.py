@@ -1,8 +1,10 @@
 """The launch and repository buttons: from the setting, the git remote, or absent."""
 
 import re
-import subprocess
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL, CalledProcessError, check_output
 from typing import Any
 
 from fedlib.errors import InputError
@@ -38,15 +40,10 @@ def launch_options(setting: str | None, source: Path) -> dict[str, Any]:
 
 def _remote(source: Path) -> str:
     """Only a clone of the book counts: a copy may lie in some other repository."""
-    top = _git(source, "rev-parse", "--show-toplevel")
-    if top and all(Path(top, name).exists() for name in ("postBuild", "fedlib")):
-        return _git(source, "config", "--get", "remote.origin.url")
+    git = ["git", "-C", str(source)]
+    with suppress(FileNotFoundError, CalledProcessError):  # No git, clone or remote.
+        run = partial(check_output, text=True, stderr=DEVNULL)
+        top = run([*git, "rev-parse", "--show-toplevel"]).strip()
+        if all(Path(top, name).exists() for name in ("postBuild", "fedlib")):
+            return run([*git, "config", "--get", "remote.origin.url"]).strip()
     return ""
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    try:
-        command = ["git", "-C", str(folder), *arguments]
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
-    except FileNotFoundError:
-        return ""
