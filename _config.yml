@@ -64,6 +64,8 @@ sphinx:
       pygments_light_style: a11y-light
       pygments_dark_style: github-dark
     myst_heading_anchors: 3
+    # Curl quotes, but leave the two hyphens of an option alone.
+    smartquotes_action: qe
     nb_code_prompt_show: Code
     nb_code_prompt_hide: Code
     nb_merge_streams: true
