@@ -163,6 +163,7 @@ def test_the_manual_explains_every_parameter_and_option():
     page = with_options((ROOT / "book/reference/parameters.md").read_text())
     rows = dict(re.findall(r"^\| `([\w-]+).*?` \| (\w.*) \|$", page, re.MULTILINE))
     assert "<!--" not in page and rows["max_length"].endswith("default is `512`.")
+    assert "`--superlink`" in rows["--nodes"]
     for command in cli.commands.values():
         for option in command.params:
             if option.opts[0].startswith("--"):

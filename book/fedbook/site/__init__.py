@@ -55,7 +55,7 @@ def _carry_assets(app: Sphinx, config: Config) -> None:
 
 
 def _expand(app: Sphinx, page: str, source: list[str]) -> None:
-    """A citation is written as a link, since JupyterLab would show only its key."""
+    """Fill in options and citations. The latter are links, for JupyterLab's sake."""
     source[0] = _CITATION.sub(r"{cite:year}`\1`", with_options(source[0]))
 
 

@@ -19,6 +19,7 @@ def _table(mark: re.Match[str]) -> str:
     for option in command.params[names.index(mark[2]) : names.index(mark[3]) + 1]:
         _, text = option.get_help_record(click.Context(command)) or ("", "")
         text = re.sub(r"\[default: ([^];]+).*", r"The default is `\1`.", text)
+        text = re.sub(r"--[\w-]+", r"`\g<0>`", text)  # Or it would become a dash.
         flags = "`, `".join(option.opts + option.secondary_opts)
         name = option.name if mark[1] == "train" else flags  # Python's names.
         rows.append(f"| `{name}` | {text.partition('  [')[0]} |")
