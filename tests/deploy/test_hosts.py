@@ -34,6 +34,7 @@ def test_three_hosts_get_their_verdicts_and_label_new_rows(
         (home := tmp_path / name).mkdir()
         rows = [(r.text, r.label) for r in corpus.train if r.language == language]
         table = pd.DataFrame(rows[:70], columns=["text", "label"])
+        table["language"] = language
         table[:60].to_csv(home / "tickets.csv", index=False)
         table[60:][["text"]].to_csv(home / "new.csv", index=False)
         (home / "run.sh").write_text(f"{join}\n{predict}\n".replace("paris", name))
