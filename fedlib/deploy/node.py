@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flwr.app import Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app.message import make_message
 from flwr.clientapp import ClientApp
 from safetensors.numpy import load_file, save
 
@@ -17,6 +18,7 @@ from fedlib.data import Corpus
 from fedlib.data.summary import state_folder
 from fedlib.deploy.credentials import site_key, write_private
 from fedlib.errors import InputError, Refusal
+from fedlib.experiment.config import STRATEGIES, TASKS
 from fedlib.experiment.files import file_names
 from fedlib.experiment.plan import client_rule, load_strategy
 from fedlib.federation import ClientRule, Instructions, Site, build_client_app
@@ -27,6 +29,8 @@ from fedlib.federation.privacy import epsilon_spent
 from fedlib.tasks import Task, TaskSpec, load_task
 
 _DELTA = 1e-5
+# Flower would take other spellings for these, such as "train.default".
+_KINDS = (*SUMMED, "query", "query.survey", "query.mask", "query.open", "evaluate")
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,13 @@ class Limits:
 
     def check_code(self, name: str) -> None:
         """A server may name code, but only a site's owner may allow it."""
-        if ":" in name and name not in self.code:
+        if name not in (*TASKS, *STRATEGIES, *self.code):
             raise Refusal(f"it runs {name} only if its owner lists that under --code")
 
     def check(self, kind: str, config: Any, told: Instructions | None) -> None:
         """Refuse a message, before anything is loaded for it."""
+        if kind not in _KINDS:
+            raise Refusal("it knows no such message")
         if told:
             noisy = told.private and told.record_noise > 0 and not told.repeatable_noise
             quiet = kind in ("query", "query.statistics")
@@ -92,7 +98,8 @@ class Node(ClientApp):
     ) -> None:
         super().__init__()
         self.name, self._limits, self._keys, self._own = name, limits, keys, own
-        self._digest, site = corpus.digest(), Site(name, corpus)
+        site, rows = Site(name, corpus), ("train", "validation")
+        self._digests = {s: Corpus(corpus.split(s), (), ()).digest() for s in rows}
         self._client = build_client_app(lambda _: site, self.task, _rule)
 
     def __call__(self, message: Message, context: Context) -> Message:
@@ -114,18 +121,26 @@ class Node(ClientApp):
         was_restarted = context.state.get("run", {"restarted": True}).get("restarted")
         if told and told.recipe.optimizer_state == "keep" and was_restarted:
             raise Refusal("it was restarted, and has lost the optimizer that it kept")
-        if "least" not in config and kind not in ("query.mask", "query.open"):
-            return self._own_values(message, context)
-        masker = Masker(
+        if "least" in config or kind in ("query.mask", "query.open"):
+            reply = self._masker()(message, context, self._own_values)
+        else:
+            reply = self._own_values(message, context)
+        # Masked values are given away only when their sum is opened.
+        if "answer" in context.state and reply.content.keys() & {"open", "sums"}:
+            Path(str(context.state.pop("answer")["spent"])).touch()
+        return reply
+
+    def _masker(self) -> Masker:
+        limits = self._limits
+        return Masker(
             self.name,
             site_key(self._keys),
             self._keys,
-            self._digest,
+            self._digests,
             limits.min_sites,
             limits.consent,
             limits.partners,
         )
-        return masker(message, context, self._own_values)
 
     def _own_values(self, message: Message, context: Context) -> Message:
         """The client's reply. A noisy sum is kept, so that a repeat costs nothing."""
@@ -136,23 +151,32 @@ class Node(ClientApp):
         told = Instructions.from_content(content)
         if not told.private:
             return self._client(message, context)
-        question = f"{self._digest} {content.object_id}".encode()
+        if most and not self._limits.partners:
+            # Sites that a server invents would add no noise, so this adds all of it.
+            content = RecordDict({"config": told.to_record()})
+        question = f"{self._digests['train']} {content.object_id}".encode()
         kept = self._keys / f"answer-{hashlib.sha256(question).hexdigest()}"
+        if most and not kept.with_suffix(".spent").exists():
+            self._check_budget(told.record_noise, most)
         if not kept.exists():
-            # Gaussian sums compose to one, whose precision is the sum of theirs.
-            noises = [load_file(p)["noise"].item() for p in self._keys.glob("answer-*")]
-            noise = sum(each**-2 for each in [*noises, told.record_noise]) ** -0.5
-            # The accountant is for a change of length 2, and a record moves a sum by 1.
-            spent = epsilon_spent(2 * noise, 1, _DELTA)
-            if most and spent > most * (1 + 1e-6):
-                raise Refusal(
-                    f"its epsilon over all its runs would be {spent:.3g} at delta "
-                    f"{_DELTA:g}, and it allows {most:g}"
-                )
-            sums = unpack(self._client(message, context).content["sums"])
+            asked = make_message(message.metadata, content)
+            sums = unpack(self._client(asked, context).content["sums"])
             write_private(kept, save(sums | {"noise": np.array([told.record_noise])}))
+        context.state["answer"] = ConfigRecord({"spent": f"{kept}.spent"})
         sums = {"class_sums": load_file(kept)["class_sums"]}
         return Message(RecordDict({"sums": pack(sums)}), reply_to=message)
+
+    def _check_budget(self, noise: float, most: float) -> None:
+        """Gaussian sums compose to one, whose precision is the sum of theirs."""
+        given = (path.with_suffix("") for path in self._keys.glob("answer-*.spent"))
+        noises = [noise, *(load_file(path)["noise"].item() for path in given)]
+        # The accountant is for a change of length 2, and a record moves a sum by 1.
+        spent = epsilon_spent(2 * sum(each**-2 for each in noises) ** -0.5, 1, _DELTA)
+        if not spent <= most * (1 + 1e-6):
+            raise Refusal(
+                f"its epsilon over all its runs would be {spent:.3g} at delta "
+                f"{_DELTA:g}, and it allows {most:g}"
+            )
 
 
 def told_to_server(name: str, error: Exception) -> str:

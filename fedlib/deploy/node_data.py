@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import astuple
 from functools import lru_cache
@@ -55,6 +56,14 @@ def read_own(data: str, experiment: Experiment, columns: str | None) -> Corpus:
         allow_missing_languages=True,
         hold_out=experiment.hold_out,
     )
+    # The names of its classes leave the site, so they must not be its texts.
+    single = [*Counter(row.label for row in corpus).values()].count(1)
+    if not experiment.labels and single > max(len(corpus.labels) / 2, 5):
+        raise InputError(
+            f"{data}: {single:,} of its {len(corpus.labels):,} classes have one row. "
+            "Its label column may hold texts, which every site would see. Check "
+            "--columns, or have the server list the classes with --labels."
+        )
     return with_labels(corpus, experiment.labels)
 
 

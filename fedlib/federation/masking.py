@@ -8,15 +8,15 @@ This is the double masking of Bonawitz et al. (2017), without its secret sharing
    repeated among the rest, with new masks.
 3. Once all have uploaded, each opens its own mask, and the pairs' masks cancel.
 
-A site remembers whom it opened a sum with, and opens it with no other set of sites.
+A site remembers the sums that it opened, and opens none that would single a site out.
 So an upload that comes late, or a second try, tells the server nothing more.
 """
 
 import hashlib
-import json
+import hmac
 import math
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -31,6 +31,7 @@ from flwr.supercore.primitives import asymmetric
 from pydantic import BaseModel
 
 from fedlib.errors import InputError, Refusal, RunError
+from fedlib.federation import past_sums
 from fedlib.federation.fedavg import Weights
 from fedlib.federation.messages import pack, size_in_bytes, unpack
 from fedlib.federation.nodes import Nodes, Rejected
@@ -92,12 +93,18 @@ class Card(BaseModel):
     mask_key: str
     # A digest of the whole message, so that all sites answer the same one.
     question: str
-    consents: bool
+    # As in `past_sums.Part`.
+    data: str
+    among: int
     signature: str = ""
 
     @property
     def fingerprint(self) -> str:
         return fingerprint(self.site_key.encode())
+
+    @property
+    def part(self) -> past_sums.Part:
+        return past_sums.Part(self.name, self.fingerprint, self.data, self.among)
 
     def signed(self, key: ec.EllipticCurvePrivateKey) -> Self:
         signature = asymmetric.sign_message(key, self._content()).hex()
@@ -176,7 +183,7 @@ def secure_mean(
         message.content.config_records["config"]["least"] = least
     ask(asked, read_card, least)
     for name, card in cards.items():
-        if earlier and card.fingerprint not in earlier and not card.consents:
+        if earlier and card.fingerprint not in earlier and card.among > 1:
             failed[name] = _NEW.format(name=name)
     while True:
         members = [name for name in cards if name not in failed]
@@ -222,7 +229,8 @@ class Masker:
     name: str
     key: ec.EllipticCurvePrivateKey
     folder: Path
-    data_digest: str = ""
+    # The digests of its "train" and "validation" rows.
+    digests: Mapping[str, str]
     least: int = 2
     consents: bool = False
     partners: Sequence[str] = ()
@@ -255,29 +263,36 @@ class Masker:
             raise Refusal(
                 f"it diverged, with a move over {largest:.0f}. Try a lower lr"
             )
-        # The same values follow from the same start, whichever run asks for them.
-        number, model = config.get("server-round"), start and start.object_id
-        source = f"{self.data_digest} {kind} {number} {model}"
+        # Much the same values follow from the same start, whichever run asks for them.
+        source = f"{kind} {config.get('server-round')} {start and start.object_id}"
+        rows = self.digests["validation" if kind == "query.losses" else "train"]
+        secret = asymmetric.private_key_to_bytes(self.key)
+        least = max(int(config["least"]), self.least, 2)
+        # Shared noise is whole only among as many sites as it was divided for.
+        is_noisy = kind == "query.statistics" and "metrics" not in reply
+        among = least if is_noisy else max(self.least, 2)
         mask_key = x25519.X25519PrivateKey.generate()
         card = Card(
             name=self.name,
             site_key=asymmetric.public_key_to_bytes(self.key.public_key()).decode(),
             mask_key=mask_key.public_key().public_bytes_raw().hex(),
             question=asked.object_id,
-            consents=self.consents,
+            data=hmac.new(secret, rows.encode(), "sha256").hexdigest(),
+            among=1 if self.consents else among,
         )
         counts = kind in ("train", "query.share") and "metrics" in reply
         held = {
             "card": card.signed(self.key).model_dump_json(),
             "mask-key": mask_key.private_bytes_raw(),
-            "sum": hashlib.sha256(source.encode()).hexdigest(),
+            "sum": f"sum-{hashlib.sha256(source.encode()).hexdigest()}",
             "kind": _kind(message),
-            "least": max(config["least"], self.least, 2),
+            "least": least,
             "weight": reply["metrics"]["num-examples"] if counts else 1,
             "clipped": "clip" in config,
         }
         state["held"], state["values"] = ConfigRecord(held), pack(values)
-        earlier = list(self._earlier(held["sum"]))
+        past = past_sums.recall(self.folder / held["sum"])
+        earlier = sorted({part.site for each in past for part in each})
         reply["card"] = ConfigRecord({"card": held["card"], "earlier": earlier})
 
     def _upload(self, config: Any, state: Any) -> RecordDict:
@@ -304,13 +319,13 @@ class Masker:
                 key = HKDF(hashes.SHA256(), 32, None, told.digest()).derive(agreed)
                 add_mask(steps, key, 1 if own.mask_key < other.mask_key else -1)
         held["own-mask"] = secrets.token_bytes(32)
-        held["members"] = json.dumps({card.fingerprint: card.name for card in cards})
+        held["cards"] = list(config["cards"])
         add_mask(steps, held["own-mask"])
         return RecordDict({"masked": pack(steps)})
 
     def _check(self, cards: list[Card], own: Card, held: Any) -> None:
         """Refuse a set of sites that would let the server single one out."""
-        members = {card.fingerprint: card.name for card in cards}
+        members = {card.fingerprint for card in cards}
         if own not in cards or len(members) < max(len(cards), held["least"]):
             raise Refusal(f"it needs at least {held['least']} sites in a sum")
         for card in cards:
@@ -318,30 +333,20 @@ class Masker:
                 raise Refusal(f"{card.name} did not sign for this sum")
             if self.partners and card != own and card.fingerprint not in self.partners:
                 raise Refusal(f"the key of {card.name} is not among its partners")
-            consent = self.folder / f"consent-{card.fingerprint}"
-            consent.touch() if card.consents else consent.unlink(missing_ok=True)
-        earlier = self._earlier(held["sum"]) or members
-        for key in earlier.keys() ^ members.keys():
-            if not (self.folder / f"consent-{key}").exists():
-                raise Refusal(
-                    f"it has opened this sum with {', '.join(earlier.values())}. The "
-                    f"difference would show the values of {(earlier | members)[key]}, "
-                    "which has not joined with --consent"
-                )
+        past = past_sums.recall(self.folder / held["sum"])
+        if names := past_sums.exposed([*past, [card.part for card in cards]]):
+            raise Refusal(
+                "the sites or their data differ from an earlier run's, and the "
+                f"difference could show the values of {', '.join(names)}. That needs "
+                "their --consent, or new --keys if the two runs share no data"
+            )
 
     def _open(self, state: Any) -> RecordDict:
         held = _held(state)
-        if not self._earlier(held["sum"]):
-            note = self.folder / "sum.new"
-            note.write_text(held["members"])
-            note.replace(self.folder / f"sum-{held['sum']}")
+        parts = [Card.model_validate_json(card).part for card in held["cards"]]
+        past_sums.remember(self.folder / held["sum"], parts)
         del state["held"], state["values"]
         return RecordDict({"open": ConfigRecord({"key": held["own-mask"]})})
-
-    def _earlier(self, sum_id: str) -> dict[str, str]:
-        """The names, by fingerprint, of the sites that this sum was opened with."""
-        note = self.folder / f"sum-{sum_id}"
-        return json.loads(note.read_text()) if note.exists() else {}
 
 
 def _held(state: Any) -> Any:

@@ -5,6 +5,7 @@ import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import httpx
@@ -12,6 +13,7 @@ import pandas as pd
 import pytest
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.proto import fleet_pb2
+from safetensors.numpy import load_file
 
 import fedlib
 from fedlib.deploy import link, node_data, server, site, supernode
@@ -195,6 +197,7 @@ def test_a_site_that_stays_out_says_why_at_both_ends(limits, settings, cause, si
     [
         ({}, "train", {"strategy": "PLANTED:Rule"}, {"least": 2}),
         ({}, "query", {"task": "PLANTED:Task"}, {}),
+        ({}, "train.default", {}, {"server-round": 1}),
         ({}, "query", {}, {"list-tokens": True}),
         ({}, "evaluate", {}, {"split": "train"}),
         ({"models": ("other",)}, "query", {}, {}),
@@ -225,6 +228,34 @@ def test_limits_hold_for_each_message_whatever_the_server_first_said(
         reply = node(asked, Context(1, 2, {}, RecordDict(), {}))
     assert reply.error.reason.startswith("it ")
     assert not (tmp_path / "ran").exists()
+
+
+def test_code_is_refused_however_it_is_spelt():
+    with pytest.raises(fedlib.RunError, match="--code"):
+        Limits().check_code("planted.mark")
+
+
+def test_texts_are_never_sent_as_the_names_of_classes(sites):
+    experiment = fedlib.Experiment(data="nodes")
+    table = pd.read_csv(sites.file("oslo")).assign(label=lambda t: t.text)
+    table.to_csv(sites.file("oslo"), index=False)
+    with pytest.raises(fedlib.InputError, match="may hold texts"):
+        node_data.read_own(str(sites.file("oslo")), experiment, None)
+
+
+@pytest.mark.parametrize("least", [10**6, float("nan")])
+def test_a_server_cannot_thin_the_noise_or_the_sum(least, tmp_path, corpus, tiny_model):
+    experiment = fedlib.Experiment(model=tiny_model(), epsilon=0.001, device="cpu")
+    told = plan_of(experiment, corpus.labels, 2).instructions
+    rows = replace(corpus, train=corpus.train[:5])
+    node = Node("oslo", rows, Limits(max_epsilon=0.001), tmp_path, {})
+    context = Context(1, 2, {}, RecordDict(), {})
+    with as_the_server(1):
+        content = RecordDict({"config": told.to_record(least=least)})
+        reply = node(Message(content, 2, "query.statistics"), context)
+    assert reply.has_error() == (least != least)
+    [kept] = tmp_path.glob("answer-*")  # None is marked as spent, since none has left.
+    assert load_file(kept)["class_sums"].std() > told.record_noise / 2
 
 
 def test_the_port_serves_only_nodes(sites):

@@ -1,5 +1,7 @@
 """Secure aggregation, on the nodes' real app, against the plain run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from flwr.app import ConfigRecord, Message, RecordDict
@@ -11,6 +13,7 @@ from fedlib.federation import record_noise
 from fedlib.federation.masking import Card, add_mask, from_steps, to_steps
 from fedlib.federation.messages import unpack
 from fedlib.federation.nodes import error_reply
+from fedlib.federation.past_sums import Part, exposed
 
 HEAD = {"method": "head", "rounds": None, "batch_size": None}
 
@@ -122,7 +125,7 @@ def test_a_retry_cannot_open_the_same_sum_without_one_site(small, served):
     with pytest.raises(fedlib.RunError, match="every site that uploaded"):
         served(experiment, Tap(("ru", "query.open")), secure=True)
     # The last key may have been sent after all, and so the sum may be known.
-    with pytest.raises(fedlib.RunError, match=r"values of ru.*--consent"):
+    with pytest.raises(fedlib.RunError, match=r"values of ru\..*--consent"):
         served(experiment, Tap(("ru", "train")), secure=True)
     assert served(experiment, secure=True).history[0].clients == ["en", "fr", "ru"]
 
@@ -139,6 +142,41 @@ def test_adding_or_removing_a_site_needs_its_consent(small, served):
     with pytest.raises(fedlib.InputError, match="ru accepts that"):
         run(three)
     assert list(run(three, consent=True).comparison) == ["en", "fr", "ru"]
+    run(three)  # That sum is known by now.
+
+
+def test_new_rows_at_one_site_or_another_cut_do_not_get_round_that(small, served):
+    experiment = small(**HEAD)
+    shards = experiment.deal(experiment.load_corpus())
+    served(experiment, shards=shards, secure=True)
+    cut = {name: replace(own, train=own.train[1:]) for name, own in shards.items()}
+    with pytest.raises(fedlib.RunError, match=r"values of fr\."):
+        served(experiment, shards=shards | {"fr": cut["fr"]}, secure=True)
+    with pytest.raises(fedlib.RunError, match=r"values of ru\."):
+        served(experiment, shards={"en": cut["en"], "fr": cut["fr"]}, secure=True)
+    served(experiment, shards=cut, secure=True)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_allowed_sums_never_combine_to_a_site_that_has_not_consented(seed):
+    rng, opened = np.random.default_rng(seed), []
+    among = rng.choice([1, 2], 5, p=[0.7, 0.3])
+    for _ in range(40):
+        chosen = rng.permutation(5)[: rng.integers(2, 6)]
+        parts = [
+            Part(str(k), str(k), str(rng.choice([0, 0, 1])), among[k]) for k in chosen
+        ]
+        if not exposed([*opened, parts]):
+            opened.append(parts)
+    rows = np.zeros((len(opened), 5, 2))
+    for row, parts in zip(rows, opened, strict=True):
+        for part in parts:
+            row[int(part.site), int(part.data)] = 1
+    rank = np.linalg.matrix_rank
+    for site in np.flatnonzero(among > 1):
+        # A combination in which all the others cancel would lower the rank.
+        others = np.delete(rows, site, axis=1)
+        assert rank(others.reshape(len(rows), -1)) == rank(rows.reshape(len(rows), -1))
 
 
 def test_a_lone_survivor_is_not_summed(small, served):
