@@ -72,12 +72,14 @@ class Arm(NamedTuple):
 def arms() -> Iterator[tuple[str, Arm]]:
     """Every arm, the most important first, after its part of the record."""
     ends = (min(DOSES), max(DOSES))
-    for dose, name in product(DOSES, SETTINGS):
+    for dose, name in product(ends, SETTINGS):
         yield "runs", Arm("masked-lm", dose, name, {"setting": name})
-    for dose, name in product(ends, CONTROLS):
-        yield "controls", Arm("masked-lm", dose, name, CONTROLS[name])
     for dose, name in product(ends, SETTINGS):
         yield "classification", Arm("classification", dose, name, {"setting": name})
+    for dose, name in product(ends, CONTROLS):
+        yield "controls", Arm("masked-lm", dose, name, CONTROLS[name])
+    for dose, name in product(sorted(DOSES)[1:-1], SETTINGS):
+        yield "runs", Arm("masked-lm", dose, name, {"setting": name})
     for name in ("non-iid", "centralized", "iid"):
         settings = {"setting": name, **PATIENT}
         yield "controls", Arm("masked-lm", 0, f"patient {name}", settings, name)
