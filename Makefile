@@ -66,8 +66,12 @@ refresh: setup  # Execute CHAPTERS and store the new outputs in them.
 	"$(BIN)/python" scripts/execute.py --for-commit $(CHAPTERS)
 	$(DRAW) .
 
-bench: setup  # Time fedlib beside plain transformers and stock Flower.
+bench: setup _build/pfl  # Time fedlib beside plain transformers, Flower and pfl-research.
 	"$(BIN)/python" -m benchmarks.speed $(BENCH)
+
+# The `bench` extra, in a folder of its own, since it would downgrade pinned packages.
+_build/pfl: | setup
+	"$(BIN)/python" -m pip install --no-warn-conflicts --target $@ pfl==0.6.0
 
 # Sliders move only in a notebook that is trusted, or whose cells you have run.
 lab: setup

@@ -8,6 +8,7 @@ import re
 import shlex
 import sys
 import tempfile
+import textwrap
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -113,17 +114,15 @@ def markdown(record: dict[str, Any]) -> str:
     setup, seconds, peaks = (
         record[k] for k in ("environment", "seconds", "peak_bytes")
     )
-    lines = [
-        f"Recorded by `{record['command']}` at commit `{record['commit']}`. "
-        f"{setup['processor']}, {setup['cores']} cores for all the processes. Each of "
-        f"two nodes trained on {record['config']['train_size']} sentences, and "
-        f"together they uploaded {record['upload_bytes'] / 1e6:,.0f} MB.",
-        "\n| Part | Seconds |\n|---|---|",
-        *(f"| {part} | {taken:.0f} |" for part, taken in seconds.items()),
-        "\n| Process | Peak resident memory, GB |\n|---|---|",
-        *(f"| {k} | {peaks[k] / 1e9:.1f} |" for k in (*KINDS.values(), "All at once")),
-    ]
-    return "\n".join(lines) + "\n"
+    text = (
+        f"`{record['command'].partition(' --out')[0]}` at commit `{record['commit']}` "
+        "trained multilingual DistilBERT on two nodes of "
+        f"{record['config']['train_size']} sentences, which shared {setup['cores']} "
+        f"cores with the server. A round took {seconds['The round']:.0f} s, of which "
+        f"{seconds['It trains']:.0f} s were training, and all processes together "
+        f"peaked at {peaks['All at once'] / 1e9:.1f} GB. Its record has each part."
+    )
+    return textwrap.fill(text, 88) + "\n"
 
 
 @click.command(context_settings={"show_default": True})

@@ -17,7 +17,7 @@ from benchmarks.speed.isolation import Skipped
 from benchmarks.speed.jobs import PROTOCOLS, Job
 from benchmarks.speed.parts import Bench
 from benchmarks.speed.processes import Failed, Side
-from benchmarks.speed.report import TITLES, markdown
+from benchmarks.speed.report import TITLES, markdown, merged, with_results
 from benchmarks.speed.sentences import load_sentences
 from fedlib.errors import InputError
 from fedlib.paper import commit
@@ -27,6 +27,8 @@ _MODEL_OF = {task: task for task in PROTOCOLS} | {
     "decoding": "translation",
     "whole-run": "masked-lm",
     "many-clients": "masked-lm",
+    "real-clients": "small",
+    "busy": "small",
 }
 
 
@@ -48,26 +50,38 @@ def _choice(flag: str, choices: tuple[str, ...], text: str) -> Any:
 @_count("--decode-size", 64, "Sentences in each of two timed blocks of decoding.")
 @_count("--run-size", 30, "Sentences a client in whole-run.")
 @_count("--client-size", 240, "Sentences of each of 2 clients in many-clients.", 8)
-@_count("--clients", 1000, "Clients in small-clients, against a tenth as many.", 10)
+@_count("--clients", 320, "Clients in tiny-clients.", 2)
+@_count("--most-clients", 10_000, "Clients in scaling, against a tenth as many.", 20)
 @click.option(
     "--out",
     default=Path("_build/speed.json"),
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="Where to write the record.",
+    help="The record. It keeps its readings of the parts that are not measured now.",
 )
-def main(parts: tuple[str, ...], out: Path, **options: Any) -> None:
-    """Time fedlib beside plain transformers and stock Flower; all parts if none."""
+@click.option(
+    "--page",
+    type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
+    help="A page whose results to replace with the record's.",
+)
+def main(parts: tuple[str, ...], out: Path, page: Path | None, **options: Any) -> None:
+    """Time fedlib beside its peers; all parts if none is named."""
     try:
+        earlier = (
+            json.loads(out.read_text("utf-8")).get("runs", []) if out.exists() else []
+        )
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="fedlib-bench-") as folder:
-            record = _measure(parts or PARTS, folder, **options)
-    except (InputError, OSError) as error:
+            run = _measure(parts or PARTS, folder, **options)
+    except (InputError, OSError, json.JSONDecodeError) as error:
         raise click.UsageError(str(error)) from error
     except Failed as error:
         raise click.ClickException(str(error)) from error
-    click.echo(markdown(record))
+    record = {"format": 2, "runs": merged(earlier, run)}
     out.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
-    problems = [found.get("problem", "") for found in record["parts"].values()]
+    click.echo(markdown(run))
+    if page:
+        page.write_text(with_results(page.read_text("utf-8"), record), "utf-8")
+    problems = [found.get("problem", "") for found in run["parts"].values()]
     sys.exit(any(problem.startswith("Failed") for problem in problems))
 
 
@@ -89,7 +103,6 @@ def _measure(
     os.environ["HF_HUB_OFFLINE"] = "1"  # No side is to be timed asking the hub.
     bench = Bench(sentences, ready["models"], ready["device"], **sizes)
     return {
-        "format": 1,
         "command": shlex.join(["python", "-m", "benchmarks.speed", *sys.argv[1:]]),
         "commit": version,
         "environment": ready["environment"],

@@ -1,11 +1,16 @@
 """What both sides of a comparison are told. Nothing here imports fedlib."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 LANGUAGES = ("en", "es", "fr", "de", "ru")
 LR, MAX_LENGTH, MASKED_SHARE, MASK_SEEDS = 5e-5, 512, 0.15, 5
 DECODING_BATCH, CLASSES = 32, 10
+ROOT = Path(__file__).parents[2]
+# `make bench` installs pfl-research here.
+PFL_FOLDER = ROOT / "_build/pfl"
+SMALL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class Protocol(NamedTuple):
@@ -40,3 +45,8 @@ class Job:
     rounds: int = 2
     # IID clients; with None, one client a language.
     clients: int | None = None
+    # How a classifier's clients train. Each holds one batch.
+    optimizer: str = "adamw"
+    lr: float = LR
+    epochs: int = 1
+    batch: int = 0

@@ -9,7 +9,7 @@ import transformers as hf
 from tokenizers import Tokenizer, decoders, pre_tokenizers, processors, trainers
 from tokenizers.models import BPE
 
-from benchmarks.speed.jobs import PROTOCOLS, Job
+from benchmarks.speed.jobs import CLASSES, PROTOCOLS, SMALL_ENCODER, Job
 from benchmarks.speed.worker import Reading
 from fedlib.experiment.assembly import describe_environment
 from fedlib.tasks import pick_device
@@ -47,11 +47,16 @@ def prepare(job: Job) -> Iterator[Reading]:
     device, folder = pick_device(job.device), Path(job.folder)
     hf.logging.disable_progress_bar()
     tokenizer = _tokenizer(job.texts, _TINY["vocab_size"])
-    found = {"tiny": _build("masked-lm", tokenizer, folder / "small", tiny=True)}
+    tiny = _build("classification", tokenizer, folder / "encoder", tiny=True)
+    found = {"tiny": _classifier(tiny, folder / "tiny")}
     if job.model == "random":
         tokenizer = _tokenizer(job.texts, 32_000)
     for task in filter(None, job.task.split(",")):
-        if job.model == "pretrained":
+        if task == "small" and job.model != "pretrained":
+            found[task] = found["tiny"]
+        elif task == "small":
+            found[task] = _classifier(_download(SMALL_ENCODER), folder / task)
+        elif job.model == "pretrained":
             found[task] = _download(PROTOCOLS[task].model)
         else:
             found[task] = _build(task, tokenizer, folder / task, job.model == "tiny")
@@ -69,6 +74,17 @@ def _download(name: str) -> str:
     except OSError:
         load()
     return name
+
+
+def _classifier(encoder: str, folder: Path) -> str:
+    """The first two layers under a new head, saved so that all sides start alike."""
+    torch.manual_seed(0)
+    names = {index: str(index) for index in range(CLASSES)}
+    hf.AutoModelForSequenceClassification.from_pretrained(
+        encoder, num_hidden_layers=2, id2label=names
+    ).save_pretrained(folder)
+    hf.AutoTokenizer.from_pretrained(encoder).save_pretrained(folder)
+    return str(folder)
 
 
 def _build(task: str, tokenizer: Any, folder: Path, tiny: bool) -> str:

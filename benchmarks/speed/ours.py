@@ -1,10 +1,10 @@
 """fedlib with its defaults, called as its own clients call it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import fedlib
 from benchmarks.speed import jobs
@@ -77,10 +77,32 @@ def run(job: Job) -> Iterator[Reading]:
     }
 
 
-def run_warm(job: Job) -> Iterator[Reading]:
-    """`run`, less the imports, which would make many clients look cheaper than few."""
-    next(run(replace(job, rounds=0, clients=2)))
-    return run(job)
+def federate(job: Job) -> Iterator[Reading]:
+    """FedAvg on a classifier. Like its peers, it writes no checkpoint."""
+    experiment, run = classifier(job), fedlib.run
+    _load(job)  # Its imports would make many clients look cheaper than few.
+    memory = psutil.Process().memory_info().rss
+    with stopwatch(job.device) as reading:
+        result = run(experiment)
+    rounds = [{"wall": each.seconds - each.evaluate_seconds} for each in result.timings]
+    sizes = list(result.data["clients"].values())
+    facts = {"clients": len(sizes), "examples": sum(sizes), "bytes_before": memory}
+    yield reading | facts | {"rounds": rounds}
+
+
+def classifier(job: Job) -> fedlib.Experiment:
+    return fedlib.Experiment(
+        data=Path(job.folder, "table.jsonl"),
+        model=job.model,
+        method="fine-tune",
+        embeddings="train",
+        rounds=job.rounds,
+        local_epochs=job.epochs,
+        batch_size=job.batch,
+        optimizer=job.optimizer,
+        lr=job.lr,
+        device=job.device,
+    )
 
 
 def _load(job: Job) -> Task:

@@ -1,6 +1,8 @@
 """The measurements. Each returns its raw readings, and `report` does the sums."""
 
 import json
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,14 +10,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed.isolation import isolated
-from benchmarks.speed.jobs import LANGUAGES, PROTOCOLS, Job, Row
+from benchmarks.speed.isolation import Skipped, isolated
+from benchmarks.speed.jobs import LANGUAGES, PFL_FOLDER, PROTOCOLS, Job, Row
 from benchmarks.speed.processes import Failed, Side
 from benchmarks.speed.sentences import Sentences
 
 Readings = dict[str, Any]
 # Sentences in each of a language's validation and test sets.
 HELD_OUT = 3
+# Words in a tiny client's texts. Longer ones would give fedlib padding to save.
+FEW_WORDS = 5
+TINY_CLIENT = Job("classification", optimizer="sgd", lr=0.1, batch=5, rounds=4)
+REAL_CLIENT = Job("classification", batch=16, epochs=4, rounds=3)
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,7 @@ class Bench:
     run_size: int
     client_size: int
     clients: int
+    most_clients: int
     side: Callable[..., Any] = Side
 
     def peak(self) -> Readings:
@@ -71,15 +78,55 @@ class Bench:
             for count in (2, 16)
         }
 
-    def small_clients(self) -> Readings:
-        """Five sentences a client and a tiny model, so that bookkeeping shows."""
-        runs: Readings = {"few": [], "many": []}
-        for name in ("few", "many", "few"):
-            count = self.clients if name == "many" else self.clients // 10
-            job = Job(model=self.models["tiny"], rounds=1, clients=count)
-            table = self.sentences.table(count, -(-count // 20))
-            runs[name].append(self._run("ours.run_warm", table, job))
-        return runs
+    def tiny_clients(self) -> Readings:
+        """A tiny model and one step a client, so that bookkeeping shows."""
+        job = replace(TINY_CLIENT, model=self.models["tiny"])
+        return self._beside_peers(job, self.clients, FEW_WORDS, "pfl", "loop")
+
+    def real_clients(self) -> Readings:
+        job = replace(REAL_CLIENT, model=self.models["small"])
+        return self._beside_peers(job, 4, None, "pfl")
+
+    def scaling(self) -> Readings:
+        """A whole run of one round, with some tiny clients and ten times as many."""
+        job = replace(TINY_CLIENT, model=self.models["tiny"], batch=1, rounds=1)
+        found = {}
+        for name, count in (
+            ("few", self.most_clients // 10),
+            ("many", self.most_clients),
+        ):
+            table = self.sentences.clients(count, 1, FEW_WORDS)
+            found[name] = self._run("ours.federate", table, job)
+        return found
+
+    def busy(self) -> Readings:
+        """Each block of steps on a quiet machine, and then beside a busy process."""
+        blocks = self.sentences.blocks("classification", [self.steps * 64] * 4)
+        twice = [blocks[0], *(block for block in blocks[1:] for _ in range(2))]
+        job = Job("classification", self.models["small"], self.device, twice)
+        job = replace(job, texts=self.sentences.texts())
+        found: Readings = {"quiet": [], "busy": []}
+        with self.side("ours.train", job) as side:
+            side.read()
+            for _ in blocks[1:]:
+                found["quiet"].append(side.read())
+                with _busy_process():
+                    found["busy"].append(side.read())
+        return found
+
+    def _beside_peers(
+        self, job: Job, clients: int, words: int | None, *peers: str
+    ) -> Readings:
+        """Each side's rounds, less the first, which is the warm-up."""
+        if "pfl" in peers and not PFL_FOLDER.is_dir():
+            raise Skipped("pfl-research is not installed; `make bench` installs it")
+        table = self.sentences.clients(clients, job.batch, words)
+        ours = self._run("ours.federate", table, job)
+        if ours["examples"] != clients * job.batch:
+            raise Failed(f"fedlib kept only {ours['examples']} training sentences")
+        sides = {peer: self._run(f"simulators.{peer}", table, job) for peer in peers}
+        sides["fedlib"] = ours
+        return {k: side | {"rounds": side["rounds"][1:]} for k, side in sides.items()}
 
     def _in_turn(self, work: str, task: str, sizes: list[int]) -> Readings:
         """The two sides take each block in turn, and alternate in going first."""
@@ -117,6 +164,18 @@ def _folder_with(table: list[Row]) -> Iterator[str]:
         lines = "".join(f"{json.dumps(row)}\n" for row in table)
         (Path(folder) / "table.jsonl").write_text(lines)
         yield folder
+
+
+@contextmanager
+def _busy_process() -> Iterator[None]:
+    endless = [sys.executable, "-c", "print(flush=True)\nwhile True: pass"]
+    with subprocess.Popen(endless, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout
+            process.stdout.readline()
+            yield
+        finally:
+            process.kill()
 
 
 def _same_work(theirs: int, ours: int) -> None:

@@ -16,9 +16,7 @@ from typing import Any, Self
 
 import psutil
 
-from benchmarks.speed.jobs import Job
-
-ROOT = Path(__file__).parents[2]
+from benchmarks.speed.jobs import ROOT, Job
 
 
 class Failed(Exception):
@@ -39,6 +37,8 @@ class Side:
         self.name, self._job, self._limit = name, job, limit
         self._command = [*prefix, sys.executable, "-m", "benchmarks.speed.worker", name]
         self._environment = {**os.environ, "TQDM_DISABLE": "1", **(environment or {})}
+        if not name.startswith("ours."):  # Importing fedlib set it, for fedlib's sake.
+            self._environment.pop("OMP_WAIT_POLICY", None)
         self.usage: dict[str, float] = {}
 
     def __enter__(self) -> Self:

@@ -1,12 +1,6 @@
-"""Turn a record's raw readings into Markdown. The performance page holds this text.
+"""Turn a record's raw readings into Markdown. The performance page holds this text."""
 
-`python -m benchmarks.speed.report RECORD PAGE` writes it between the page's marks.
-"""
-
-import json
-import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -15,176 +9,175 @@ Line = tuple[str, ...]
 
 BEGIN, END = "<!-- speed: begin -->\n", "<!-- speed: end -->\n"
 TITLES = {
-    "masked-lm": "Masked LM, multilingual DistilBERT",
-    "classification": "Classification, XLM-R base",
-    "translation": "Translation, t5-small",
-    "decoding": "Decoding, t5-small",
-    "whole-run": "A whole run",
-    "many-clients": "16 clients against 2",
-    "small-clients": "Many small clients",
+    "masked-lm": "Masked LM",
+    "classification": "Classification",
+    "translation": "Translation",
+    "decoding": "Decoding",
+    "whole-run": "Stock Flower",
+    "tiny-clients": "Tiny clients",
+    "real-clients": "Real clients",
+    "busy": "Busy machine",
+    "many-clients": "Overhead",
+    "scaling": "Scaling",
 }
+PEERS = {"pfl": "pfl-research", "loop": "plain loop"}
 SPEED_UPS = {"masked-lm": 4, "classification": 2, "translation": 1.7, "decoding": 1.5}
+LEADS = {
+    ("tiny-clients", "pfl"): 1.5,
+    ("tiny-clients", "loop"): 1,
+    ("real-clients", "pfl"): 5,
+}
 
 
-def markdown(record: Record) -> str:
-    setup, found = record["environment"], record["parts"]
-    versions = ", ".join(f"{name} {setup[name]}" for name in ("torch", "transformers"))
+def merged(earlier: list[Record], run: Record) -> list[Record]:
+    """`run`, and then the earlier runs' readings of the parts that it lacks."""
+    kept = [
+        old
+        | {"parts": {k: v for k, v in old["parts"].items() if k not in run["parts"]}}
+        for old in earlier
+    ]
+    return [run, *(old for old in kept if old["parts"].keys() & TITLES)]
+
+
+def markdown(run: Record) -> str:
+    setup, found = run["environment"], run["parts"]
     caption = (
-        f"Recorded by `{record['command']}` at commit `{record['commit']}`, on "
-        f"{record['sentences']} with {record['models']} models, in {record['clock']} "
-        f"time. {setup['processor']}, device {setup['device']}, threads "
-        f"{setup['threads']}; {setup['system']}, Python {setup['python']}, "
-        f"{versions}, flwr {setup['flwr']}.\n"
+        f"Commit `{run['commit']}`, {run['sentences']}, {run['models']} models, "
+        f"{run['clock']} time; {setup['processor']}, device {setup['device']}, "
+        f"threads {setup['threads']}.\n"
     )
-    head = ("Measure", "Baseline", "fedlib", "Ratio (range)", "Target", "Met")
-    lines = [line for part in TITLES if part in found for line in _lines(record, part)]
-    overhead = _overhead(found.get("many-clients", {}))
-    return "\n".join([caption, _table(head, lines), *overhead, *_efficiency(record)])
+    head = ("Measure", "Baseline", "fedlib", "Ratio (range)", "Target")
+    lines = [line for part in TITLES if part in found for line in _lines(run, part)]
+    return "\n".join([caption, _table(head, lines)])
 
 
-def _lines(record: Record, part: str) -> Iterator[Line]:
-    found, clock, title = record["parts"][part], record["clock"], TITLES[part]
+def _lines(run: Record, part: str) -> Iterator[Line]:
+    found, clock, title = run["parts"][part], run["clock"], TITLES[part]
     if "problem" in found:
-        yield title, "", "", "", "", _escape(found["problem"])
+        yield title, "", "", "", found["problem"].replace("|", "\\|")
     elif part in SPEED_UPS:
-        plain, ours = found["plain"], found["fedlib"]
-        rates = [_rate(side, "tokens", clock) for side in (plain, ours)]
-        each = [a[clock] / b[clock] for a, b in zip(plain, ours, strict=True)]
-        title += ": real tokens a second"
-        if part == "decoding":
-            same, count = (sum(r[key] for r in ours) for key in ("same", "sentences"))
-            title += f" ({same} of {count} outputs the same)"
-        shown = [f"{rate:,.0f}" for rate in rates]
-        yield title, *shown, *_judge(rates[1] / rates[0], each, least=SPEED_UPS[part])
+        yield _tokens(part, found, clock)
+        if part == "masked-lm" and "trials" in run["parts"].get("peak", {}):
+            yield _share_of_peak(found, run["parts"]["peak"]["trials"], clock)
     elif part == "whole-run":
         yield from _whole_run(found, clock)
+    elif part == "busy":
+        yield _busy(found)
     elif part == "many-clients":
-        yield from _many_clients(found)
+        yield from _overhead(found)
+    elif part == "scaling":
+        yield from _scaling(found, clock)
     else:
-        few, many = (
-            [run[clock] / len(run["clients"]) for run in found[key]]
-            for key in ("few", "many")
-        )
-        counts = [len(found[key][0]["clients"]) for key in ("many", "few")]
-        yield (
-            f"{counts[0]:,} small clients against {counts[1]:,}: time a client",
-            *(f"{1000 * fmean(side):.1f} ms" for side in (few, many)),
-            *_judge(fmean(many) / fmean(few), [many[0] / t for t in few], most=1.2),
-        )
+        yield from _beside_peers(part, found)
+
+
+def _tokens(part: str, found: Record, clock: str) -> Line:
+    plain, ours = found["plain"], found["fedlib"]
+    rates = [_rate(side, "tokens", clock) for side in (plain, ours)]
+    each = [a[clock] / b[clock] for a, b in zip(plain, ours, strict=True)]
+    title = f"{TITLES[part]}, tokens/s"
+    if part == "decoding":
+        same, count = (sum(r[key] for r in ours) for key in ("same", "sentences"))
+        title += f" ({same}/{count} outputs equal)"
+    shown = [f"{rate:,.0f}" for rate in rates]
+    return title, *shown, *_judge(rates[1] / rates[0], each, least=SPEED_UPS[part])
+
+
+def _share_of_peak(found: Record, trials: list[Record], clock: str) -> Line:
+    peak = max(trial["flops"] / trial[clock] for trial in trials)
+    flops = sum(reading["flops"] for reading in found["plain"])
+    rate = flops / sum(reading[clock] for reading in found["fedlib"])
+    shown = [f"{speed / 1e9:,.0f}" for speed in (peak, rate)]
+    return (
+        "Masked LM against the peak, GFLOP/s",
+        *shown,
+        *_judge(rate / peak, least=0.8),
+    )
 
 
 def _whole_run(found: Record, clock: str) -> Iterator[Line]:
     theirs, runs = found["flower"], found["fedlib"]
-    title = f"5 clients of {found['size']} sentences, 2 rounds, against stock Flower"
     stock, ours = theirs["usage"][clock], [run["usage"][clock] for run in runs]
     yield (
-        f"{title}: time",
-        *(f"{seconds:.0f} s" for seconds in (stock, fmean(ours))),
+        "Stock Flower, seconds",
+        *(f"{seconds:.0f}" for seconds in (stock, fmean(ours))),
         *_judge(stock / fmean(ours), [stock / seconds for seconds in ours], least=5),
     )
-    stock, ours = theirs["usage"]["bytes"], [run["usage"]["bytes"] for run in runs]
-    yield (
-        "The same: peak memory",
-        *map(_gigabytes, (stock, max(ours))),
-        *_judge(max(ours) / stock, [size / stock for size in ours], most=0.5),
-    )
+    stock, ours = theirs["usage"]["bytes"], max(run["usage"]["bytes"] for run in runs)
+    shown = [f"{size / 1e9:.1f}" for size in (stock, ours)]
+    yield "Stock Flower, peak GB", *shown, *_judge(ours / stock, most=0.5)
 
 
-def _many_clients(found: Record) -> Iterator[Line]:
-    few, many = (found[count]["usage"]["bytes"] for count in ("2", "16"))
-    title = "16 clients against 2: peak memory"
-    yield title, _gigabytes(few), _gigabytes(many), *_judge(many / few, [], most=1.2)
-    for run in found.values():
-        (times,), sizes = run["rounds"], run["clients"]
-        other = _other_seconds(times)
-        share = other / times["seconds"]
+def _beside_peers(part: str, found: Record) -> Iterator[Line]:
+    times = {name: [r["wall"] for r in side["rounds"]] for name, side in found.items()}
+    ours, count = times.pop("fedlib"), found["fedlib"]["clients"]
+    for peer, theirs in times.items():
+        each = [a / b for a in theirs for b in ours]
         yield (
-            f"Neither training nor evaluation, in a round of {len(sizes)} clients of "
-            f"{fmean(sizes):.0f} sentences",
-            *("", f"{other:.1f} s of {times['seconds']:.1f}", f"{share:.1%}"),
-            *("under 5%", "yes" if share < 0.05 else "no"),
+            f"{count} {TITLES[part].lower()} against {PEERS[peer]}, seconds",
+            *(f"{fmean(side):.2f}" for side in (theirs, ours)),
+            *_judge(fmean(theirs) / fmean(ours), each, least=LEADS[part, peer]),
         )
 
 
-def _other_seconds(times: Record) -> float:
-    return times["seconds"] - times["train_seconds"] - times["evaluate_seconds"]
-
-
-def _overhead(found: Record) -> Iterator[str]:
-    """Two runs on the same text fix a cost a round and a cost a client."""
-    if "16" not in found:
-        return
-    (few,), (many,) = (found[count]["rounds"] for count in ("2", "16"))
-    a_client = (_other_seconds(many) - _other_seconds(few)) / 14
-    a_round = _other_seconds(few) - 2 * a_client
-    if min(a_client, a_round) <= 0:  # Too short to tell apart.
-        return
-    a_sentence = few["train_seconds"] / sum(found["2"]["clients"])
-    enough = 19 * (a_client + a_round / 2) / a_sentence
-    yield (
-        f"The rest of a round comes to {a_client:.1f} s a client and {a_round:.1f} s "
-        "besides, whatever the clients hold: each whole model is copied, checked and "
-        "added, and the checkpoint is written. By extrapolation, that is under 5% once "
-        f"two or more clients have {enough:,.0f} sentences each. The paper's "
-        "masked-LM clients have 20,000 or more.\n"
+def _busy(found: Record) -> Line:
+    """Wall time, whatever the clock: waiting is what is measured."""
+    quiet, busy = ([r["wall"] for r in found[key]] for key in ("quiet", "busy"))
+    each = [b / q for q, b in zip(quiet, busy, strict=True)]
+    return (
+        "Busy machine against quiet, seconds",
+        *(f"{fmean(side):.2f}" for side in (quiet, busy)),
+        *_judge(sum(busy) / sum(quiet), each, most=2),
     )
 
 
-def _efficiency(record: Record) -> Iterator[str]:
-    parts, clock = record["parts"], record["clock"]
-    done = [part for part in SPEED_UPS if "plain" in parts.get(part, {})]
-    if not done or "trials" not in parts.get("peak", {}):
-        return
-    best = max(parts["peak"]["trials"], key=lambda trial: trial["flops"] / trial[clock])
-    peak, lines = best["flops"] / best[clock], []
-    for part in done:
-        found = parts[part]
-        flops = sum(reading.get("flops", 0) for reading in found["plain"])
-        speeds, sizes = [], []
-        for name in ("plain", "fedlib"):
-            rate = flops / sum(reading[clock] for reading in found[name])
-            speeds.append(f"{rate / 1e9:,.0f} ({rate / peak:.0%})" if flops else "")
-            sizes.append(_gigabytes(found["usage"][name]["bytes"]))
-            if on_gpu := found[name][-1].get("gpu_bytes"):
-                sizes[-1] += f", and {_gigabytes(on_gpu)} on the GPU"
-        lines.append((TITLES[part], *speeds, *sizes))
-    yield f"Matrix products peak at {peak / 1e9:,.0f} GFLOP/s ({best['way']}).\n"
-    speed, size = "Useful GFLOP/s (of the peak)", "Peak memory"
-    head = (f"{speed}, plain", "GFLOP/s, fedlib", f"{size}, plain", "Memory, fedlib")
-    yield _table(("Work", *head), lines)
+def _overhead(found: Record) -> Iterator[Line]:
+    for run, most in zip(found.values(), (0.05, 0.08), strict=True):
+        (times,) = run["rounds"]
+        whole = times["seconds"]
+        other = whole - times["train_seconds"] - times["evaluate_seconds"]
+        title = f"Overhead in a round of {len(run['clients'])} clients, seconds"
+        yield title, f"{whole:.1f}", f"{other:.1f}", *_judge(other / whole, most=most)
+    few, many = (run["usage"]["bytes"] / 1e9 for run in found.values())
+    shown = f"{few:.1f}", f"{many:.1f}"
+    yield "16 clients against 2, peak GB", *shown, *_judge(many / few, most=1.2)
 
 
-def _judge(ratio: float, each: list[float], least: float = 0, most: float = 0) -> Line:
+def _scaling(found: Record, clock: str) -> Iterator[Line]:
+    runs = found["few"], found["many"]
+    title = f"{runs[1]['clients']:,} clients against {runs[0]['clients']:,}"
+    costs = {
+        "ms": [1e3 * run[clock] for run in runs],
+        "kB": [(run["usage"]["bytes"] - run["bytes_before"]) / 1e3 for run in runs],
+    }
+    for unit, totals in costs.items():
+        few, many = (t / run["clients"] for t, run in zip(totals, runs, strict=True))
+        shown = f"{few:.1f}", f"{many:.1f}"
+        yield f"{title}, {unit} each", *shown, *_judge(many / few, most=1.2)
+
+
+def _judge(
+    ratio: float, each: Sequence[float] = (), least: float = 0, most: float = 0
+) -> Line:
     spread = f" ({min(each):.2f} to {max(each):.2f})" if len(each) > 1 else ""
-    target = f"at least {least:g}" if least else f"at most {most:g}"
-    met = ratio >= least if least else ratio <= most
-    return f"{ratio:.2f}{spread}", target, "yes" if met else "no"
+    target, met = (
+        (f"≥{least:g}", ratio >= least) if least else (f"≤{most:g}", ratio <= most)
+    )
+    return f"{ratio:.{3 if ratio < 0.2 else 2}f}{spread}", target + (
+        "" if met else ", missed"
+    )
 
 
 def _rate(readings: list[Record], key: str, clock: str) -> float:
     return sum(r[key] for r in readings) / sum(r[clock] for r in readings)
 
 
-def _gigabytes(size: float) -> str:
-    return f"{size / 1e9:.1f} GB"
-
-
-def _escape(text: str) -> str:
-    return text.replace("|", "\\|")
-
-
 def _table(head: Line, lines: Sequence[Line]) -> str:
-    rows = [head, ("---",) * len(head), *lines]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in rows)
+    titles, *rows = (f"| {' | '.join(cells)} |\n" for cells in (head, *lines))
+    return "".join([titles, "|---" * len(head), "|\n", *rows])
 
 
 def with_results(page: str, record: Record) -> str:
-    """`page`, with the record's tables between its marks."""
+    """`page`, with a table for each of the record's runs between its marks."""
     before, after = page.split(BEGIN)[0], page.split(END)[1]
-    return f"{before}{BEGIN}\n{markdown(record)}\n{END}{after}"
-
-
-if __name__ == "__main__":
-    source, page = map(Path, sys.argv[1:])
-    text = with_results(page.read_text("utf-8"), json.loads(source.read_text("utf-8")))
-    page.write_text(text, "utf-8")
+    return "\n".join([before + BEGIN, *map(markdown, record["runs"]), END + after])

@@ -5,8 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.speed.jobs import CLASSES, LANGUAGES, Row
-from benchmarks.speed.processes import ROOT
+from benchmarks.speed.jobs import CLASSES, LANGUAGES, ROOT, Row
 from fedlib.errors import InputError
 
 _BESIDE = ROOT.parent / "shared/data/ntrex128"
@@ -41,6 +40,34 @@ class Sentences:
             for split, entry in zip(splits, self._first(len(splits)), strict=True)
             for language, text in entry.items()
         ]
+
+    def clients(self, count: int, size: int, words: int | None = None) -> list[Row]:
+        """A classifier's table. Only the first client has texts to score."""
+        places = [(client, "train") for client in range(count) for _ in range(size)]
+        places += [
+            (0, split) for split in ("validation", "test") for _ in range(CLASSES)
+        ]
+        texts = self._enough(len(places), words)
+        return [
+            {"text": text, "language": "en", "label": str(index % CLASSES)}
+            | {"client": f"client-{client:05}", "split": split}
+            for index, (text, (client, split)) in enumerate(
+                zip(texts, places, strict=True)
+            )
+        ]
+
+    def _enough(self, count: int, words: int | None) -> list[str]:
+        """Distinct texts of so many `words`. Shuffled words make up any shortfall."""
+        sentences, rng = (
+            [text.split()[:words] for text in self.texts()],
+            random.Random(0),
+        )
+        found = {text.casefold(): text for text in map(" ".join, sentences)}
+        while len(found) < count:
+            chosen = rng.choice(sentences)
+            text = " ".join(rng.sample(chosen, len(chosen)))
+            found[text.casefold()] = text
+        return list(found.values())[:count]
 
     def _first(self, count: int) -> list[dict[str, str]]:
         if count > len(self.parallel):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,10 +12,21 @@ import torch
 import transformers as hf
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.speed import flower, isolation, models, ours, plain, report, worker
+import fedlib
+from benchmarks.speed import (
+    flower,
+    isolation,
+    models,
+    ours,
+    parts,
+    plain,
+    report,
+    simulators,
+    worker,
+)
 from benchmarks.speed.__main__ import measure_part
 from benchmarks.speed.flops import useful_flops
-from benchmarks.speed.jobs import PROTOCOLS, Job
+from benchmarks.speed.jobs import PFL_FOLDER, PROTOCOLS, Job
 from benchmarks.speed.parts import HELD_OUT, Bench
 from benchmarks.speed.sentences import load_sentences
 from fedlib.federation import InProcessGrid
@@ -40,10 +52,13 @@ def bench(tmp_path_factory):
     whole = load_sentences("plone")
     short = [entry for entry in whole.parallel if len(entry["en"]) < 30]
     sentences = replace(whole, parallel=short[:100])
-    folder, tasks = str(tmp_path_factory.mktemp("models")), ",".join(PROTOCOLS)
+    folder, tasks = (
+        str(tmp_path_factory.mktemp("models")),
+        ",".join([*PROTOCOLS, "small"]),
+    )
     job = Job(tasks, "tiny", texts=sentences.texts(), folder=folder)
     found = next(models.prepare(job))["models"]
-    return Bench(sentences, found, "cpu", 2, 3, 4, 8, 20, side=InThisProcess)
+    return Bench(sentences, found, "cpu", 2, 3, 4, 8, 3, 20, side=InThisProcess)
 
 
 def count_tokens(model, texts):
@@ -70,7 +85,7 @@ def test_both_sides_count_the_real_tokens_after_the_warm_up(bench, task):
     ]
     for side in ("plain", "fedlib"):
         assert [reading["tokens"] for reading in found[side]] == expected
-    assert "real tokens a second" in printed(task, found)
+    assert "tokens/s" in printed(task, found)
 
 
 def test_unequal_work_fails_the_part(bench, monkeypatch):
@@ -82,7 +97,7 @@ def test_both_sides_decode_to_the_same_limit(bench):
     sample = bench.sentences.blocks("translation", [3])
     job = Job("translation", bench.models["translation"], blocks=sample)
     assert all(next(plain.decode(job))["outputs"])
-    assert "6 of 6 outputs the same" in printed("decoding", bench.decoding())
+    assert "6/6 outputs equal" in printed("decoding", bench.decoding())
 
 
 @pytest.mark.parametrize("task", PROTOCOLS)
@@ -134,14 +149,40 @@ def test_the_same_text_is_dealt_to_2_clients_and_to_16(bench):
     found = bench.many_clients()
     assert [len(run["clients"]) for run in found.values()] == [2, 16]
     assert found["2"]["tokens"] == found["16"]["tokens"]
-    assert "2 clients of 10 sentences" in printed("many-clients", found)
+    assert "a round of 16 clients" in printed("many-clients", found)
 
 
-def test_small_clients_are_of_one_size(bench):
-    found = bench.small_clients()
-    assert [run["clients"] for run in found["few"]] == [[5] * 2] * 2
-    assert [run["clients"] for run in found["many"]] == [[5] * 20]
-    assert "20 small clients against 2" in printed("small-clients", found)
+def test_scaling_has_ten_times_as_many_clients_of_one_size(bench):
+    found = bench.scaling()
+    assert [(run["clients"], run["examples"]) for run in found.values()] == [
+        (2, 2),
+        (20, 20),
+    ]
+    assert "20 clients against 2" in printed("scaling", found)
+
+
+@pytest.mark.usefixtures("last_round_wins")
+@pytest.mark.parametrize("peer", ["loop", "pfl"])
+@pytest.mark.parametrize(
+    "job", [parts.TINY_CLIENT, parts.REAL_CLIENT], ids=["sgd", "adamw"]
+)
+def test_without_dropout_the_peers_reach_fedlibs_weights(bench, tmp_path, peer, job):
+    if peer == "pfl" and not PFL_FOLDER.is_dir():
+        pytest.skip("`make bench` installs pfl-research.")
+    load = hf.AutoModelForSequenceClassification.from_pretrained
+    folder = shutil.copytree(bench.models["tiny"], tmp_path / "model")
+    start = load(folder, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    start.config.save_pretrained(folder)
+    table = bench.sentences.clients(3, job.batch)
+    (tmp_path / "table.jsonl").write_text("\n".join(map(json.dumps, table)))
+    job = replace(job, model=str(folder), folder=str(tmp_path), rounds=2)
+    _, theirs = getattr(simulators, peer)(job)
+    fedlib.run(ours.classifier(job).replace(out=tmp_path / "run"))
+    trained, apart, moved = load(tmp_path / "run/model"), 0, 0
+    for name, weight in trained.named_parameters():
+        apart += (weight - torch.tensor(theirs[name])).square().sum()
+        moved += (weight - start.get_parameter(name)).square().sum()
+    assert apart < 1e-4 * moved
 
 
 @pytest.mark.parametrize("lack", [("FENCE", ("false",)), ("find_spec", lambda _: None)])
@@ -161,6 +202,6 @@ def test_ray_is_refused_where_there_is_a_network(monkeypatch):
 
 
 def test_the_baselines_import_no_fedlib():
-    for name in ("plain", "flower", "flops", "jobs", "worker"):
+    for name in ("plain", "flower", "flops", "jobs", "worker", "simulators"):
         source = Path(plain.__file__).with_name(f"{name}.py").read_text()
         assert "import fedlib" not in source and "from fedlib" not in source

@@ -11,7 +11,7 @@ from benchmarks import superlink
 from benchmarks.speed.__main__ import PARTS, main
 from benchmarks.speed.jobs import Job
 from benchmarks.speed.processes import ROOT, Failed, Side
-from benchmarks.speed.report import _overhead, markdown, with_results
+from benchmarks.speed.report import markdown, merged, with_results
 
 SETUP = ["processor", "device", "threads", "system", "python", "torch", "flwr"]
 # Three processes share 100 MB, and then each fills 50 MB of its own.
@@ -37,8 +37,9 @@ def test_the_page_shows_the_recorded_run():
     record = json.loads((ROOT / "book/results/speed.json").read_text("utf-8"))
     page = (ROOT / "book/reference/performance.md").read_text("utf-8")
     assert page == with_results(page, record)
-    assert record["models"] == "pretrained"
-    assert list(record["parts"]) == list(PARTS)
+    for run in record["runs"]:
+        assert run["models"] == "pretrained"
+        assert run["parts"].keys() <= set(PARTS)
 
 
 def test_the_page_shows_the_recorded_superlink_round():
@@ -47,15 +48,10 @@ def test_the_page_shows_the_recorded_superlink_round():
     assert superlink.markdown(record) in page
 
 
-def test_overhead_is_split_into_a_rounds_and_a_clients():
-    def run(clients, other):
-        times = {"seconds": 100 + other, "train_seconds": 100, "evaluate_seconds": 0}
-        return {"rounds": [times], "clients": [800 / clients] * clients}
-
-    # 1 s a client and 2 s a round. Two clients' 4 s are 5% beside 76 s of training.
-    (text,) = _overhead({"2": run(2, 4), "16": run(16, 18)})
-    assert "1.0 s a client and 2.0 s besides" in text
-    assert f"have {76 * 8 // 2} sentences each" in text
+def test_a_new_run_replaces_only_the_parts_that_it_measured():
+    old = [{"parts": {"peak": 1, "busy": 1}}, {"parts": {"decoding": 2, "scaling": 2}}]
+    new = {"parts": {"busy": 3, "scaling": 3}}
+    assert merged(old, new) == [new, {"parts": {"decoding": 2}}]
 
 
 def test_ratios_and_verdicts_match_a_hand_count():
@@ -64,6 +60,9 @@ def test_ratios_and_verdicts_match_a_hand_count():
 
     def run(cpu, gigabytes, **more):
         return {"usage": {"cpu": cpu, "bytes": gigabytes * 1e9}, **more}
+
+    def rounds(*seconds):
+        return [{"wall": each} for each in seconds]
 
     times = [{"seconds": 50, "train_seconds": 45, "evaluate_seconds": 3}]
     usage = {"plain": {"bytes": 4e9}, "fedlib": {"bytes": 3e9}}
@@ -81,24 +80,31 @@ def test_ratios_and_verdicts_match_a_hand_count():
             "2": run(0, 4, rounds=times, clients=[8] * 2),
             "16": run(0, 5, rounds=times, clients=[1] * 16),
         },
-        "small-clients": {
-            "few": [{"cpu": s, "clients": [5] * 100} for s in (1, 3)],
-            "many": [{"cpu": 22, "clients": [5] * 1000}],
+        "tiny-clients": {
+            "pfl": {"rounds": rounds(3, 6)},
+            "fedlib": {"rounds": rounds(2, 3), "clients": 320},
+        },
+        "busy": {"quiet": rounds(1, 3), "busy": rounds(3, 6)},
+        "scaling": {
+            "few": run(0, 1.01, bytes_before=1e9, clients=100) | {"cpu": 2},
+            "many": run(0, 1.2, bytes_before=1e9, clients=1000) | {"cpu": 22},
         },
     }
     record = dict.fromkeys(("command", "commit", "sentences", "models"), "")
     record["environment"] = dict.fromkeys([*SETUP, "transformers"], "")
     text = markdown(record | {"clock": "cpu", "parts": parts})
     for line in (
-        "| 10 | 30 | 3.00 (2.00 to 4.00) | at least 4 | no |",
-        "| 10 | 30 | 3.00 (2.00 to 4.00) | at least 2 | yes |",
-        "| 120 s | 20 s | 6.00 (4.80 to 8.00) | at least 5 | yes |",
-        "| 10.0 GB | 6.0 GB | 0.60 (0.40 to 0.60) | at most 0.5 | no |",
-        "| 4.0 GB | 5.0 GB | 1.25 | at most 1.2 | no |",
-        "2 clients of 8 sentences |  | 2.0 s of 50.0 | 4.0% | under 5% | yes |",
-        "| 20.0 ms | 22.0 ms | 1.10 (0.73 to 2.20) | at most 1.2 | yes |",
-        "peak at 9 GFLOP/s",
-        "(17%) | 4 (50%) | 4.0 GB | 3.0 GB |",
+        "| 10 | 30 | 3.00 (2.00 to 4.00) | ≥4, missed |",
+        "| 10 | 30 | 3.00 (2.00 to 4.00) | ≥2 |",
+        "| 9 | 4 | 0.50 | ≥0.8, missed |",
+        "| 120 | 20 | 6.00 (4.80 to 8.00) | ≥5 |",
+        "| 10.0 | 6.0 | 0.60 | ≤0.5, missed |",
+        "| 4.50 | 2.50 | 1.80 (1.00 to 3.00) | ≥1.5 |",
+        "| 2.00 | 4.50 | 2.25 (2.00 to 3.00) | ≤2, missed |",
+        "2 clients, seconds | 50.0 | 2.0 | 0.040 | ≤0.05 |",
+        "| 4.0 | 5.0 | 1.25 | ≤1.2, missed |",
+        "| 20.0 | 22.0 | 1.10 | ≤1.2 |",
+        "| 100.0 | 200.0 | 2.00 | ≤1.2, missed |",
     ):
         assert line in text
 
