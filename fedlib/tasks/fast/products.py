@@ -12,7 +12,7 @@ from torch.nn.functional import linear
 _AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 AVAILABLE = _AVX512 and torch.backends.mkldnn.is_available()
 # oneDNN compiles a kernel for each new shape, which fewer multiplications cannot repay.
-_LEAST_WORK = 1 << 25
+_LEAST_WORK = 1 << 27
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
