@@ -41,8 +41,6 @@ class Processes:
         path = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
         self.environment = {
-            # Nodes share the cores, so an idle thread must not spin.
-            "OMP_WAIT_POLICY": "PASSIVE",
             "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.5",
             **os.environ,
             "PATH": os.pathsep.join(path),
