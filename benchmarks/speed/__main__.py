@@ -6,7 +6,7 @@ import shlex
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,13 +71,13 @@ def main(parts: tuple[str, ...], out: Path, page: Path | None, **options: Any) -
         )
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="fedlib-bench-") as folder:
-            run = _measure(parts or PARTS, folder, **options)
+            for run in _measure(parts or PARTS, folder, **options):
+                record = {"format": 2, "runs": merged(earlier, run)}
+                out.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
     except (InputError, OSError, json.JSONDecodeError) as error:
         raise click.UsageError(str(error)) from error
     except Failed as error:
         raise click.ClickException(str(error)) from error
-    record = {"format": 2, "runs": merged(earlier, run)}
-    out.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
     click.echo(markdown(run))
     if page:
         page.write_text(with_results(page.read_text("utf-8"), record), "utf-8")
@@ -93,7 +93,8 @@ def _measure(
     device: str,
     clock: str,
     **sizes: Any,
-) -> dict[str, Any]:
+) -> Iterator[dict[str, Any]]:
+    """The run after each of its parts, so that an interruption loses only one."""
     sentences, version = load_sentences(data), commit()
     click.echo(f"Sentences: {sentences.name}. Preparing {models} models.", err=True)
     tasks = ",".join({_MODEL_OF.get(part, "") for part in parts})
@@ -102,7 +103,7 @@ def _measure(
         ready = side.read()
     os.environ["HF_HUB_OFFLINE"] = "1"  # No side is to be timed asking the hub.
     bench = Bench(sentences, ready["models"], ready["device"], **sizes)
-    return {
+    run: dict[str, Any] = {
         "command": shlex.join(["python", "-m", "benchmarks.speed", *sys.argv[1:]]),
         "commit": version,
         "environment": ready["environment"],
@@ -110,8 +111,11 @@ def _measure(
         "models": models,
         "clock": clock,
         "sizes": sizes,
-        "parts": {part: measure_part(bench, part) for part in parts},
+        "parts": {},
     }
+    for part in parts:
+        run["parts"][part] = measure_part(bench, part)
+        yield run
 
 
 def measure_part(bench: Bench, part: str) -> dict[str, Any]:

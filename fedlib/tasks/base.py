@@ -129,6 +129,7 @@ class Task(ABC):
             self._adapters = add_adapters(self.model, rank, spec.seed, factor)
         if spec.fast_path and self.device.type == "cpu":
             products.use_in(self.model)
+        self.parameter_count = self.model.num_parameters()
         if spec.embeddings == "frozen":
             for table in token_tables(self.model):
                 table.requires_grad_(False)
@@ -186,7 +187,7 @@ class Task(ABC):
         return {}
 
     @cached_property
-    def weights(self) -> dict[str, torch.nn.Parameter]:
+    def weights(self) -> dict[str, Any]:
         """The model's `trainable` weights, which every message needs."""
         return trainable(self.model)
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from fedlib.seeds import generator
-from fedlib.tasks.base import Outcome, Row, Task, trainable
-from fedlib.tasks.runtime import seeded
+from fedlib.tasks.base import Outcome, Row, Task
+from fedlib.tasks.runtime import seeded, threads_for
 
 Found = TypeVar("Found")
 # Scoring keeps no activations, so CUDA takes far more examples than it trains on.
@@ -50,21 +50,22 @@ def train_locally(
     Before each step, `extra_gradient(name, weight)` is added to each weight's gradient.
     """
     rng, noise = np.random.default_rng(seed), generator(seed, "prepare")
-    weights: dict[str, Any] = trainable(task.model)
     losses, targets = [], 0
+    longest = max((len(row.tokens) for row in rows), default=0)
+    tokens = longest * min(len(rows), recipe.batch_size)
     if not task.model.training:
         task.model.train()
-    with seeded(seed, task.device):
+    with seeded(seed, task.device), threads_for(tokens * task.parameter_count):
         for _ in range(recipe.local_epochs):
             order = rng.permutation(len(rows))
             for start in range(0, len(rows), recipe.batch_size):
                 chosen = order[start : start + recipe.batch_size]
                 batch = task.prepare([rows[i] for i in chosen], noise)
-                loss = _set_gradient(task, weights, batch, recipe.micro_batch_size)
+                loss = _set_gradient(task, batch, recipe.micro_batch_size)
                 losses.append(loss)
                 targets += sum(len(row.targets) for row in batch)
                 if extra_gradient:
-                    for name, weight in weights.items():
+                    for name, weight in task.weights.items():
                         weight.grad += extra_gradient(name, weight.detach())
                 optimizer.step()
                 on_step(len(batch))
@@ -72,14 +73,12 @@ def train_locally(
     return sum(torch.stack(losses).tolist()) / targets if targets else 0.0
 
 
-def _set_gradient(
-    task: Task, weights: dict[str, Any], batch: Sequence[Row], most: int
-) -> torch.Tensor:
+def _set_gradient(task: Task, batch: Sequence[Row], most: int) -> torch.Tensor:
     """Set the gradient of the batch's mean loss, and return its summed loss."""
     targets = sum(len(row.targets) for row in batch)
 
     def attempt(micro_batches: list[list[int]]) -> torch.Tensor:
-        for weight in weights.values():
+        for weight in task.weights.values():
             # An optimizer would skip a weight with no gradient, and its decay too.
             if weight.grad is None:
                 weight.grad = torch.empty_like(weight)
@@ -116,10 +115,9 @@ def full_gradient(
     """The gradient of the mean loss over all rows, without dropout."""
     task.model.eval()
     batch = task.prepare(rows, generator(seed, "prepare"))
-    weights: dict[str, Any] = trainable(task.model)
     with seeded(seed, task.device):
-        _set_gradient(task, weights, batch, micro_batch_size)
-    return {name: weight.grad.clone() for name, weight in weights.items()}
+        _set_gradient(task, batch, micro_batch_size)
+    return {name: weight.grad.clone() for name, weight in task.weights.items()}
 
 
 @torch.no_grad()
@@ -131,7 +129,8 @@ def evaluate(
     final: bool = False,
 ) -> list[Outcome]:
     """The outcome of each row, in the order given. The test set is `final`."""
-    task.model.eval()
+    if any(module.training for module in task.model.modules()):
+        task.model.eval()
     judge = task.final_outcomes if final else task.outcomes
 
     def attempt(micro_batches: list[list[int]]) -> list[Outcome]:

@@ -161,6 +161,16 @@ def test_scaling_has_ten_times_as_many_clients_of_one_size(bench):
     assert "20 clients against 2" in printed("scaling", found)
 
 
+def test_the_busy_machine_repeats_the_quiet_machines_steps(bench):
+    parallel = load_sentences("plone").parallel
+    sentences = replace(bench.sentences, parallel=parallel[:256])
+    found = replace(bench, sentences=sentences, steps=1).busy()
+    quiet, busy = ([r["tokens"] for r in found[key]] for key in ("quiet", "busy"))
+    assert quiet == busy
+    assert len(set(quiet)) == 3
+    assert "Busy machine against quiet" in printed("busy", found)
+
+
 @pytest.mark.usefixtures("last_round_wins")
 @pytest.mark.parametrize("peer", ["loop", "pfl"])
 @pytest.mark.parametrize(

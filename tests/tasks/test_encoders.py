@@ -9,16 +9,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fedlib.data import Example
 from fedlib.seeds import generator
-from fedlib.tasks import fast
-from fedlib.tasks.fast import ENCODERS, vocabulary
-from fedlib.tasks.training import (
+from fedlib.tasks import (
     Recipe,
     evaluate,
+    fast,
     full_gradient,
     new_optimizer,
     train_locally,
     trainable,
 )
+from fedlib.tasks.fast import ENCODERS, vocabulary
 
 both_tasks = pytest.mark.parametrize("kind", ["classification", "masked-lm"])
 each_architecture = pytest.mark.parametrize("architecture", [*ENCODERS, "electra"])

@@ -13,8 +13,14 @@ from torch.nn.functional import cross_entropy
 
 from fedbook.bridge.text_pool import TextPool
 from fedlib.seeds import derive_seed
-from fedlib.tasks import Classification, TaskSpec
-from fedlib.tasks.training import Recipe, new_optimizer, train_locally, trainable
+from fedlib.tasks import (
+    Classification,
+    Recipe,
+    TaskSpec,
+    new_optimizer,
+    train_locally,
+    trainable,
+)
 from fedlib.theory import Estimate, estimate_spread
 
 _SCORED_AT_ONCE = 32

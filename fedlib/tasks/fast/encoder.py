@@ -5,8 +5,8 @@ reads, since no later layer attends to the others.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate
-from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -48,9 +48,12 @@ def layers_of(model: Any) -> Any:
 
 def parts_of(model: Any, layer: Any) -> SimpleNamespace:
     """A layer's modules, under the same names in every architecture."""
-    column = int(model.config.model_type == "distilbert")
-    paths = {name: paths[column] for name, paths in _PARTS.items()}
-    return SimpleNamespace(**{k: v and attrgetter(v)(layer) for k, v in paths.items()})
+    column, parts = int(model.config.model_type == "distilbert"), {}
+    for name, paths in _PARTS.items():
+        # A module's attributes are several times slower to read than this table.
+        steps = paths[column].split(".")
+        parts[name] = reduce(lambda module, key: module._modules.get(key), steps, layer)
+    return SimpleNamespace(**parts)
 
 
 def states_at(

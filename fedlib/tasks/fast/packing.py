@@ -42,13 +42,15 @@ class Packing:
         """Each group's states, as [texts * heads, longest, width of a head]."""
         width = states.shape[1] // self.heads
         rows = states.view(-1, width).index_select(0, self._source)
-        blocks = rows.split_with_sizes([mask.numel() for mask in self.masks])
+        sizes = [mask.numel() for mask in self.masks]
+        blocks = rows.split_with_sizes(sizes) if sizes[1:] else [rows]
         pairs = zip(blocks, self.masks, strict=True)
         return [block.view(-1, mask.shape[2], width) for block, mask in pairs]
 
     def packed(self, blocks: Sequence[torch.Tensor]) -> torch.Tensor:
         """The inverse of `padded`."""
-        rows = torch.cat([block.flatten(0, 1) for block in blocks])
+        flat = [block.flatten(0, 1) for block in blocks]
+        rows = torch.cat(flat) if flat[1:] else flat[0]
         return rows.index_select(0, self._slot).view(-1, self.heads * rows.shape[1])
 
 

@@ -9,15 +9,16 @@ from safetensors.torch import load_file, save_file
 
 from fedlib.data import load_corpus
 from fedlib.seeds import derive_seed
-from fedlib.tasks import TaskSpec, load_task
-from fedlib.tasks.runtime import seeded
-from fedlib.tasks.training import (
+from fedlib.tasks import (
     Recipe,
+    TaskSpec,
     evaluate,
+    load_task,
     new_optimizer,
     train_locally,
     trainable,
 )
+from fedlib.tasks.runtime import seeded
 from fedlib.tasks.translation import is_greedy, length_limit
 
 KINDS = ("t5", "gated", "mt5", "m2m")
