@@ -65,18 +65,14 @@ def make(study: Study, record: Record) -> None:
     for dose in design.DOSES:
         record.add_dose(dose, study.pretrain(dose) if dose else None)
         record.add("untrained", dose, "untrained", study.untrained(dose))
-    rates: dict[tuple[str, int, str], float] = {}
     for part, arm in design.arms():
-        key = arm.task, arm.dose, arm.rate_of or arm.name
-        if key not in rates:
-            first = design.SEEDS[0]
-            tries = {lr: study.train(arm, lr, first) for lr in arm.rates}
-            scores = {lr: merit(arm.task, best_validation(tries[lr])) for lr in tries}
-            rates[key] = max(scores, key=scores.__getitem__)
-            for result in tries.values():
-                record.add_try(arm.dose, arm.name, result)
+        tries = {lr: study.train(arm, lr, design.SEEDS[0]) for lr in arm.rates}
+        scores = {lr: merit(arm.task, best_validation(tries[lr])) for lr in tries}
+        rate = max(scores, key=scores.__getitem__)
+        for result in tries.values():
+            record.add_try(arm.dose, arm.name, result)
         for seed in design.SEEDS:
-            record.add(part, arm.dose, arm.name, study.train(arm, rates[key], seed))
+            record.add(part, arm.dose, arm.name, study.train(arm, rate, seed))
         record.save()
 
 

@@ -50,18 +50,15 @@ CONTROLS: dict[str, dict[str, Any]] = {
     "equal steps": {"setting": "centralized", "batch_size": _BATCH * len(LANGUAGES)},
     "kept optimizer": {"setting": "centralized", "optimizer_state": "keep"},
 }
-# Our rounds are short, so ten of them may end a run that is still improving slowly.
-PATIENT = {"patience": 40, "rounds": 500}
 
 
 class Arm(NamedTuple):
-    """One way to train, from one dose. It may take the rate of the arm `rate_of`."""
+    """One way to train, from one dose."""
 
     task: str
     dose: int
     name: str
     settings: dict[str, Any]
-    rate_of: str = ""
 
     @property
     def rates(self) -> list[float]:
@@ -80,6 +77,3 @@ def arms() -> Iterator[tuple[str, Arm]]:
         yield "controls", Arm("masked-lm", dose, name, CONTROLS[name])
     for dose, name in product(sorted(DOSES)[1:-1], SETTINGS):
         yield "runs", Arm("masked-lm", dose, name, {"setting": name})
-    for name in ("non-iid", "centralized", "iid"):
-        settings = {"setting": name, **PATIENT}
-        yield "controls", Arm("masked-lm", 0, f"patient {name}", settings, name)
