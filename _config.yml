@@ -56,6 +56,7 @@ sphinx:
     default_role: literal
     bibtex_reference_style: author_year
     html_static_path: [book/_static]
+    html_extra_path: [book/_static/moved]  # Redirects from old addresses.
     html_css_files: [book.css]
     html_theme_options:
       navbar_persistent: []

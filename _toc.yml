@@ -25,8 +25,6 @@ parts:
       - file: book/practice/13-masked-language-modelling
       - file: book/practice/14-translation
       - file: book/practice/15-what-pretraining-buys
-        sections:
-          - file: book/practice/what-the-paper-leaves-open
       - file: book/practice/16-your-own-data
         sections:
           - file: book/practice/one-round-is-enough

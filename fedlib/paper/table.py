@@ -24,6 +24,7 @@ _CORPORA = {
     "mtnt": "MTNT",
     "xglue-nc": "XGLUE NC",
     "ntrex": "NTREX",
+    "plone": "Plone",
     "sib200": "SIB-200",
 }
 _NAMES = {"iid": "IID", "non-iid": "Non-IID", UNTRAINED: "No training"}

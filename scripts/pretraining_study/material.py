@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -67,7 +68,8 @@ def write_model(news: Path, folder: Path, size: int) -> None:
     PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, model_input_names=inputs, **_MARKS
     ).save_pretrained(folder)
-    unused = ("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id")
+    marks = ("bos", "eos", "cls", "sep")
+    unused: dict[str, Any] = {f"{mark}_token_id": None for mark in marks}
     ModernBertConfig(
         vocab_size=tokenizer.get_vocab_size(),
         hidden_size=64 * size,
@@ -80,7 +82,7 @@ def write_model(news: Path, folder: Path, size: int) -> None:
         initializer_range=0.05,
         classifier_pooling="mean",
         pad_token_id=0,
-        **dict.fromkeys(unused),
+        **unused,
     ).save_pretrained(folder)
 
 

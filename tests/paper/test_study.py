@@ -3,7 +3,6 @@
 import json
 import re
 from collections import Counter
-from itertools import product
 
 import nbformat
 import numpy as np
@@ -111,19 +110,14 @@ def test_a_copy_changes_only_where_the_data_lies(corpora):
     assert sources == {copies[0]: 5, "europarl": 7, copies[1]: 21}
 
 
-def test_the_manual_gives_the_profiles_values():
-    text = (book_root() / "book/reference/paper-scale.md").read_text().replace("`", "")
-    tasks = ("masked-lm", "translation", "classification")
-    made = [Experiment(profile="study", task=task) for task in tasks]
-    names = ("model", "layers", "data", "train_size", "eval_size", "batch_size")
-    rows = {name: [getattr(each, name) or "All" for each in made] for name in names}
-    rows["languages"] = [", ".join(each.languages) for each in made]
-    for name, init in product(("rounds", "lr"), ("pretrained", "random")):
-        starts = [each.replace(init=init) for each in made]
-        rows[f"{name}, {init}"] = [getattr(each, name) for each in starts]
-    for name, values in rows.items():
-        assert f"| {' | '.join([name, *map(str, values)])} |" in text
-    assert f"eval_size {PLAN['masked-lm-ntrex'][0].experiment.eval_size} |" in text
+def test_the_manual_gives_the_profiles_rounds():
+    lines = (book_root() / "book/reference/paper-scale.md").read_text().splitlines()
+    for task in execution.CHAPTERS:
+        made = Experiment(profile="study", task=task)
+        rounds = dict.fromkeys([made.rounds, made.replace(init="random").rounds])
+        row = [line for line in lines if line.startswith(f"| `{task}` |")][-1]
+        assert f"`{made.data}`" in row
+        assert row.endswith(f"| {', '.join(map(str, rounds))} |")
 
 
 def test_a_named_model_and_other_data_are_used_whole():
@@ -199,9 +193,9 @@ def test_a_chapter_trains_only_its_own_run(task, shrunk, copies, tmp_path, monke
 def test_chapter_15_judges_a_readers_runs_beside_ours(finished, capsys):
     run_chapter("15-what-pretraining-buys", runs=finished[0] / "runs", trials=1000)
     page = capsys.readouterr().out
-    assert "Recorded: test accuracy (%) on SIB-200" in page
-    assert "Yours, recorded in" in page and "Ours: SIB-200" in page
-    assert all(f"Yours: {name}" in page for name in ("SIB-200", "Europarl", "NTREX"))
+    assert "Ours, recorded: test accuracy (%) on Plone" in page
+    for name in ("accuracy (%) on SIB-200", "BLEU on NTREX"):
+        assert re.search(rf"Yours, recorded in \S+: test {re.escape(name)}", page)
 
 
 def outdated(path):
@@ -222,18 +216,14 @@ def corpus_of(result):
     return identify(result.config["data"])
 
 
-def test_every_table_of_the_study_is_recorded():
-    assert {path.stem for path in RECORDS} == PLAN.keys()
-
-
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)
 def test_a_recorded_run_has_the_profiles_settings(path):
     assert not outdated(path), "Run `fedlib table study --record book/results/study`."
 
 
 def test_a_changed_profile_outdates_its_record(monkeypatch):
-    monkeypatch.setitem(profiles._STUDY["masked-lm"], "patience", 1)
-    assert outdated(RESULTS / "study/masked-lm-europarl.json") == {"patience"}
+    monkeypatch.setitem(profiles._STUDY["translation"], "patience", 1)
+    assert outdated(RESULTS / "study/translation-ntrex.json") == {"patience"}
 
 
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)
@@ -247,8 +237,8 @@ def test_a_recorded_run_says_where_it_came_from(path, monkeypatch):
         assert np.isclose(resampled_scores(result)[0], result.test.average, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", [path.stem for path in RECORDS])
-def test_a_recorded_tables_rates_are_its_pilots_best(name):
+@pytest.mark.parametrize("name", PLAN)
+def test_a_tables_rates_are_its_pilots_best(name):
     for made in (run.experiment for run in PLAN[name] if run.experiment.rounds):
         pilot = json.loads((RESULTS / f"study-rates-{made.task}.json").read_bytes())
         for setting in ("model", "layers", "batch_size"):

@@ -40,6 +40,15 @@ def made(task, init, setting, rows, **config):
     )
 
 
+def twice(results):
+    """Each result again under a second seed, without which nothing is decided."""
+    return [
+        result.model_copy(update={"config": result.config | {"seed": seed}})
+        for result in results
+        for seed in (0, 1)
+    ]
+
+
 def classifier(init, setting, right, seed=0):
     rows = [[i in right, 1] for i in range(200)]
     return made("classification", init, setting, rows, seed=seed)
@@ -87,7 +96,7 @@ def test_each_finding_is_judged_on_its_own_rows():
         ("random", "iid"): range(60),
         ("random", "non-iid"): range(5, 65),
     }
-    judged = judge(classifier(*row, hits) for row, hits in right.items())
+    judged = judge(twice(classifier(*row, hits) for row, hits in right.items()))
     assert [(j.size.estimate, j.verdict) for j in judged] == [
         (30, REPRODUCED),
         (30, REPRODUCED),
@@ -106,9 +115,40 @@ def test_nearness_counts_only_where_training_gains_more_than_the_margin(gain, ex
         return made("masked-lm", "pretrained", setting, [[loss, 1]] * 9, rounds=rounds)
 
     results = [model("centralized", 3, 0), model("centralized", 3 - gain)]
-    _, near = judge([*results, model("non-iid", 3.05 - gain)])
+    _, near = judge(twice([*results, model("non-iid", 3.05 - gain)]))
     assert (near.finding, near.verdict) == (NEAR, expected)
     assert near.size.estimate == pytest.approx(5)
+
+
+def test_one_seed_cannot_rank_two_trained_rows():
+    results = [classifier("random", "iid", range(150))]
+    results.append(classifier("random", "non-iid", range(50)))
+    assert [(j.verdict, j.obstacle) for j in judge(results)] == [
+        (UNDECIDED, "one seed")
+    ]
+    assert [j.verdict for j in judge(twice(results))] == [REPRODUCED]
+
+
+@pytest.mark.parametrize(("majority", "expected"), [(15, REPRODUCED), (16, UNDECIDED)])
+def test_a_classifier_near_the_majority_class_decides_nothing(majority, expected):
+    baseline = {"baseline": {"model": 25, "majority_class": majority}}
+    worse = classifier("random", "non-iid", range(50)).model_copy(update=baseline)
+    [found] = judge(twice([classifier("random", "iid", range(150)), worse]))
+    assert found.verdict == expected
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(60, REPRODUCED), (50, UNDECIDED)])
+def test_a_masked_lm_that_has_not_learnt_decides_nothing(limit, expected):
+    def model(init, setting, perplexity, rounds=1):
+        rows = [[np.log(perplexity), 1]] * 9
+        result = made("masked-lm", init, setting, rows, rounds=rounds)
+        test = result.test.model_copy(update={"average": perplexity})
+        return result.model_copy(update={"test": test})
+
+    results = twice([model("random", "iid", 20), model("random", "non-iid", 55)])
+    untrained = model("pretrained", "centralized", limit, rounds=0)
+    for [found] in (judge(results, unigram=limit), judge([*results, untrained])):
+        assert found.verdict == expected
 
 
 def test_seeds_that_disagree_leave_a_finding_undecided():

@@ -20,10 +20,11 @@ from fedlib.paper import (
 
 REPRODUCED = "reproduced"
 NOT_REPRODUCED = "not reproduced"
-UNDECIDED = "not decidable at this size"
+UNDECIDED = "undecidable"
 # What counts as near. The paper calls 4.9 against 4.3 in perplexity similar, and
 # under two points of accuracy close. It has no such figure for BLEU.
 MARGINS = {"masked-lm": 13.0, "classification": 2.0, "translation": 1.0}
+_OVER_THE_MAJORITY = 10  # Points of accuracy by which a classifier shows it has learnt.
 
 _C, _I, _N = (Row("pretrained", setting) for setting in SETTINGS)
 _RANDOM_C, _RANDOM_I, _RANDOM_N = (Row("random", setting) for setting in SETTINGS)
@@ -80,27 +81,48 @@ class Judged(NamedTuple):
     finding: Finding
     size: Interval
     verdict: str
+    # Why no interval could decide, if so.
+    obstacle: str = ""
 
 
-def judge(results: Iterable[Result]) -> list[Judged]:
-    """Every finding whose rows are among one table's results, with its verdict."""
-    draws, task = {}, ""
-    for row, runs in choose(results).items():
+def judge(results: Iterable[Result], unigram: float | None = None) -> list[Judged]:
+    """Every finding whose rows are among one table's results, with its verdict.
+
+    A masked LM has learnt if it beats `unigram`, a perplexity. Without that, a random
+    start must beat the untrained row, as the paper's do.
+    """
+    draws, task, chosen = {}, "", choose(results)
+    for row, runs in chosen.items():
         task = runs[0].config["task"]
         draws[row] = {
             run.config["seed"]: points(task, resampled_scores(run))
             for run in runs
             if run.outcomes
         }
+    untrained = chosen[BASELINE][0].test.average if BASELINE in chosen else np.inf
     judged, room = [], _size(ROOM, draws)
     for finding in FINDINGS:
-        if size := _size(finding, draws):
-            margin = MARGINS[task] if finding.near else None
-            word = verdict(size.low, size.high, margin)
-            if margin and room and room.low <= margin and size.high < margin:
-                word = UNDECIDED
-            judged.append(Judged(finding, size, word))
+        if not (size := _size(finding, draws)):
+            continue
+        margin, obstacle = MARGINS[task] if finding.near else None, ""
+        trained = [row for row in finding.signs if row != BASELINE]
+        if margin and room and room.low <= margin and size.high < margin:
+            obstacle = "training gains too little"
+        if len(trained) > 1 and min(len(draws[row]) for row in trained) == 1:
+            obstacle = "one seed"
+        for row in trained:
+            limit = unigram or (untrained if row.init == "random" else np.inf)
+            if not all(_has_learnt(run, limit) for run in chosen[row]):
+                obstacle = "a run has not learnt"
+        word = UNDECIDED if obstacle else verdict(size.low, size.high, margin)
+        judged.append(Judged(finding, size, word, obstacle))
     return judged
+
+
+def _has_learnt(run: Result, perplexity: float) -> bool:
+    if found := run.baseline:
+        return found["model"] >= found["majority_class"] + _OVER_THE_MAJORITY
+    return run.config["task"] != "masked-lm" or run.test.average < perplexity
 
 
 def over_seeds(sizes: np.ndarray) -> Interval:

@@ -1,43 +1,44 @@
 """The paper's tables, the study's and a reader's, side by side in chapter 15."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from IPython.display import HTML, display
 
-from fedbook import SETTING_NAMES
 from fedbook.study.display import show_paper_table
-from fedbook.study.findings import FINDINGS, Judged, judge, points
+from fedbook.study.doses import arms_of
+from fedbook.study.findings import FINDINGS, Finding, Judged, judge, points
 from fedbook.study.quoted import quoted
 from fedlib import InputError, Result
 from fedlib.chapters import book_root
 from fedlib.paper import (
     BASELINE,
     SETTINGS,
-    STARTS,
+    UNTRAINED,
     Chosen,
-    Row,
     Table,
     choose,
     chosen_rates,
-    corpus_title,
     identity,
     load_result,
     read_record,
     results_table,
     subject,
 )
-from fedlib.report import PALETTE, figure, show_table
+from fedlib.report import show_table
 
-OURS, YOURS = "Ours", "Yours"
-_NUMBERS = {"masked-lm": 1, "translation": 2, "classification": 3}
-_PANELS_A_ROW = 3
+# The paper's table of each task, and the heading of its evidence in chapter 15.
+_TASKS = {
+    "masked-lm": (1, "Masked language modelling"),
+    "translation": (2, "Translation"),
+    "classification": (3, "Classification"),
+}
+_ROWS = (*SETTINGS, UNTRAINED)
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,11 @@ class Recorded:
 
     results: list[Result]
     folder: Path | None = None
+    unigram: float | None = None
 
     @property
     def who(self) -> str:
-        return YOURS if self.folder else OURS
+        return "Yours" if self.folder else "Ours"
 
     @cached_property
     def chosen(self) -> Chosen:
@@ -62,7 +64,7 @@ class Recorded:
 
     @cached_property
     def judged(self) -> dict[str, Judged]:
-        return {found.finding.claim: found for found in judge(self.results)}
+        return {j.finding.claim: j for j in judge(self.results, self.unigram)}
 
     def caption(self) -> str:
         config = self.results[0].config
@@ -77,14 +79,19 @@ class Recorded:
             )
             for result in self.results
         )
-        return f"Recorded: {what}, from {'; '.join(origins)}."
+        return f"Ours, recorded: {what}, from {'; '.join(origins)}."
 
 
-def our_tables() -> dict[tuple[str, str], Recorded]:
-    """The study's recorded tables, by task and corpus."""
-    paths = sorted(book_root().glob("book/results/study/*.json"))
-    found = [Recorded(read_record(path)) for path in paths]
-    return {(each.table.task, each.table.corpus): each for each in found}
+def our_tables(record: dict[str, Any]) -> list[Recorded]:
+    """The tables of `record`, from no dose and the largest; then translation's."""
+    arms, by_task = arms_of(record), defaultdict(list)
+    most = max(tokens for _, tokens, _ in arms)
+    for (task, tokens, arm), results in arms.items():
+        if (arm in SETTINGS and tokens == 0) or (arm in _ROWS and tokens == most):
+            by_task[task] += results
+    path = book_root() / "book/results/study/translation-ntrex.json"
+    tables = [*by_task.values(), read_record(path)]
+    return [Recorded(own, unigram=record["unigram_perplexity"]) for own in tables]
 
 
 def your_tables(folder: Path) -> list[Recorded]:
@@ -113,60 +120,27 @@ def show_scores(tables: Sequence[Recorded], task: str) -> None:
             show_table(rates, caption, index=False)
 
 
-def show_verdicts(tables: Sequence[Recorded], task: str) -> None:
-    """Each finding's size in the paper, then in each table that can measure it."""
-    judged = [each for each in tables if each.table.task == task and each.judged]
-    papers = list(quoted(_NUMBERS[task]).values())
-    findings = [f for f in FINDINGS if f.signs.keys() <= papers[0].rows.keys()]
-    headings, columns = [], []
-    for table in papers:
+def show_verdicts(tables: Sequence[Recorded]) -> None:
+    """One grid: a row for each finding, and a column for each table that has any."""
+    tables = [each for each in tables if each.judged]
+    rows = [[_cell(finding, each) for each in tables] for finding in FINDINGS]
+    names = [_TASKS[each.table.task][1] for each in tables]
+    grid = pd.DataFrame(rows, [finding.claim for finding in FINDINGS], names)
+    caption = "<caption>Computed from the quoted and the recorded tables.</caption>"
+    display(HTML(grid.to_html(border=0, escape=False).replace(">", f">{caption}", 1)))
+
+
+def _cell(finding: Finding, each: Recorded) -> str:
+    task, found = each.table.task, each.judged.get(finding.claim)
+    number, heading = _TASKS[task]
+    papers = []
+    for table in quoted(number).values():
         scores = {row: points(task, table.score(*row)) for row in table.rows}
-        headings.append(f"Paper: {corpus_title(table.corpus)}")
-        columns.append([f"{f.size(scores.__getitem__):.1f}" for f in findings])
-    for each in judged:
-        found = [each.judged.get(f.claim) for f in findings]
-        headings += [f"{each.who}: {corpus_title(each.table.corpus)}", "Verdict"]
-        columns.append([str(one.size) if one else "missing" for one in found])
-        columns.append([one.verdict if one else "" for one in found])
-    claims = [finding.claim for finding in findings]
-    show_table(
-        pd.DataFrame(zip(*columns, strict=True), claims, headings),
-        f"Computed from the tables of {task}: points, with 95% intervals.",
-    )
-
-
-def average_bars(panels: Sequence[tuple[str, Table]]) -> Figure:
-    """The paper's Figure 2, with a panel for each table that has a trained row."""
-    panels = [(who, table) for who, table in panels if list(table.rows) != [BASELINE]]
-    rows = math.ceil(len(panels) / _PANELS_A_ROW)
-    options = {"sharey": True, "squeeze": False}
-    fig, axes = figure(rows, _PANELS_A_ROW, 0.5 + 3 * rows, **options)
-    for ax, (who, table) in zip(axes.flat, panels, strict=False):
-        for shift, start, color in zip(
-            (-0.22, 0.22), STARTS, PALETTE[1::-1], strict=True
-        ):
-            heights = [_average(table, Row(start, setting)) for setting in SETTINGS]
-            look = {"color": color, "label": f"{start.capitalize()} start"}
-            bars = ax.bar(np.arange(len(SETTINGS)) + shift, heights, 0.44, **look)
-            ax.bar_label(bars, fmt=_bar_label, fontsize=8)
-        ax.margins(y=0.1)
-        ax.set(title=f"{who}: {corpus_title(table.corpus)}", yscale="log")
-        ax.set_xticks(
-            range(len(SETTINGS)), [SETTING_NAMES[s] for s in SETTINGS], size=9
-        )
-        ax.grid(False, axis="x")
-    for ax in axes.flat[len(panels) :]:
-        ax.set_visible(False)
-    axes[0, 0].set_ylim(bottom=1)  # No perplexity is lower.
-    fig.supylabel("Average test perplexity", size="medium")
-    handles, labels = axes[0, 0].get_legend_handles_labels()
-    fig.legend(handles, labels, loc="outside lower center", ncols=2, frameon=False)
-    return fig
-
-
-def _average(table: Table, row: Row) -> float:
-    return table.score(*row) if table.rows.get(row) else math.nan
-
-
-def _bar_label(score: float) -> str:
-    return f"{score:.1f}" if score < 100 else f"{score:,.0f}"
+        if finding.signs.keys() <= scores.keys():
+            papers.append(f"{finding.size(scores.__getitem__):z.1f}")
+    if not (found and papers):
+        return "Not run" if papers else "Not in the paper"
+    anchor = heading.lower().replace(" ", "-")
+    link = f'<a href="#{anchor}"><b>{found.verdict.capitalize()}</b></a>'
+    why = f": {found.obstacle}" if found.obstacle else ""
+    return f"{link}{why}<br>Paper {', '.join(papers)}<br>{each.who} {found.size}"

@@ -1,1 +1,0 @@
-"""The runs behind book/practice/what-the-paper-leaves-open.ipynb."""
