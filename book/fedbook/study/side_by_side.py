@@ -126,7 +126,7 @@ def show_verdicts(tables: Sequence[Recorded]) -> None:
     rows = [[_cell(finding, each) for each in tables] for finding in FINDINGS]
     names = [_TASKS[each.table.task][1] for each in tables]
     grid = pd.DataFrame(rows, [finding.claim for finding in FINDINGS], names)
-    caption = "<caption>Computed from the quoted and the recorded tables.</caption>"
+    caption = "<caption>Computed from the paper's tables and from ours.</caption>"
     display(HTML(grid.to_html(border=0, escape=False).replace(">", f">{caption}", 1)))
 
 
@@ -142,5 +142,6 @@ def _cell(finding: Finding, each: Recorded) -> str:
         return "Not run" if papers else "Not in the paper"
     anchor = heading.lower().replace(" ", "-")
     link = f'<a href="#{anchor}"><b>{found.verdict.capitalize()}</b></a>'
-    why = f": {found.obstacle}" if found.obstacle else ""
-    return f"{link}{why}<br>Paper {', '.join(papers)}<br>{each.who} {found.size}"
+    ours = f"{each.who} {found.size}".replace(" (", "<br>(")
+    lines = [link, found.obstacle, f"Paper {', '.join(papers)}", ours]
+    return "<br>".join(filter(None, lines))
