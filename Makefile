@@ -9,7 +9,6 @@ RENDER := "$(BIN)/jupyter-book" build --all --warningiserror --keep-going \
 
 NPM ?= npm
 SITE := _build/html _build/.doctrees _build/jupyter_execute
-DRAW := "$(BIN)/python" -m fedbook.site.pictures
 
 .PHONY: book html pdf check test lint quick unit chapters pages refresh bench lab \
 	setup assets constraints clean
@@ -19,7 +18,6 @@ book: setup assets  # Execute every chapter afresh, in a copy, and render that c
 	rm -rf _build/executed $(SITE)
 	"$(BIN)/fedlib" book _build/executed
 	"$(BIN)/python" scripts/execute.py _build/executed/book
-	$(DRAW) _build/executed
 	$(RENDER) _build/executed
 
 html: setup assets  # Render the outputs stored in the notebooks.
@@ -64,7 +62,7 @@ CHAPTERS ?= book
 refresh: setup  # Execute CHAPTERS and store the new outputs in them.
 	"$(BIN)/python" -m fedbook.site.cells book/*/*.ipynb
 	"$(BIN)/python" scripts/execute.py --for-commit $(CHAPTERS)
-	$(DRAW) .
+	"$(BIN)/python" -m fedbook.site.pictures .
 
 bench: setup _build/pfl  # Time fedlib beside plain transformers, Flower and pfl-research.
 	"$(BIN)/python" -m benchmarks.speed $(BENCH)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import NoReturn
 
@@ -44,6 +45,7 @@ cli.add_command(table)
 
 def main() -> None:
     """Exit with 2 on bad input and 1 on a failed run, printing only the cause."""
+    warnings.formatwarning = _warning_line
     try:
         cli(prog_name="fedlib", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -61,6 +63,10 @@ def main() -> None:
         if isinstance(error, InputError | RunError):
             _fail(2 if isinstance(error, InputError) else 1, str(error))
         _fail(1, f"{kind_and_cause(error)}. Set FEDLIB_TRACEBACK=1 to see where.")
+
+
+def _warning_line(message: Warning | str, *_: object, **__: object) -> str:
+    return f"Warning: {printable(str(message))}\n"
 
 
 def _option_hint(error: click.NoSuchOption) -> str:

@@ -18,6 +18,7 @@ from fedlib import InputError
 from fedlib.chapters import write_book
 
 ROOT = Path(__file__).parents[2]
+CHAPTER = "book/practice/12-classification.ipynb"
 REPOSITORY = "https://github.com/owner/name"
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 
@@ -28,8 +29,8 @@ def shown_in(picture):
 
 
 def test_the_pictures_show_todays_numbers():
-    today = pictures.numbers(ROOT)
-    assert len(today["pretraining"]) == 7 and len(today["one-round"]) == 12
+    today = pictures.numbers()
+    assert len(today["pretraining"]) == len(today["one-round"]) == 12
     for name, panels in pictures.FILES.items():
         shown = shown_in(ROOT / pictures.FOLDER / name)
         for panel in panels:
@@ -94,7 +95,7 @@ def one_chapter_book(folder):
         shutil.copytree(ROOT / name, folder / name)
     for name in ("Makefile", "_config.yml", "book/references.bib"):
         shutil.copy(ROOT / name, folder / name)
-    page = pictures.CHAPTER.removesuffix(".ipynb")
+    page = CHAPTER.removesuffix(".ipynb")
     (folder / "_toc.yml").write_text(f"format: jb-book\nroot: {page}\n")
     code = nbformat.v4.new_code_cell(
         "import pandas as pd\n"
@@ -104,11 +105,11 @@ def one_chapter_book(folder):
         "show_table(table, 'Computed just now: test accuracy (%).')",
         outputs=[nbformat.v4.new_output("stream", text="Stale number")],
     )
-    notebook = nbformat.read(ROOT / pictures.CHAPTER, 4)
+    notebook = nbformat.read(ROOT / CHAPTER, 4)
     [install] = (cell for cell in notebook.cells if cell.id == "install")
     notebook.cells = [nbformat.v4.new_markdown_cell("# Probe"), install, code]
     (folder / page).parent.mkdir()
-    nbformat.write(notebook, folder / pictures.CHAPTER)
+    nbformat.write(notebook, folder / CHAPTER)
     return folder / f"_build/html/{page}.html"
 
 
@@ -132,11 +133,9 @@ def test_make_book_serves_fresh_numbers_or_none_and_needs_no_npm(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     text = page.read_text("utf-8")
     assert "<td>61.7</td>" in text and "Stale number" not in text
-    assert f"/v2/gh/owner/name/HEAD?urlpath=lab/tree/{pictures.CHAPTER}" in text
-    download = nbformat.read(tmp_path / "_build/html/_sources" / pictures.CHAPTER, 4)
+    assert f"/v2/gh/owner/name/HEAD?urlpath=lab/tree/{CHAPTER}" in text
+    download = nbformat.read(tmp_path / "_build/html/_sources" / CHAPTER, 4)
     assert f'FEDLIB = "git+{REPOSITORY}"' in download.cells[1].source
-    picture = tmp_path / "_build/executed" / pictures.FOLDER / "pretraining.png"
-    assert shown_in(picture) == {"pretraining": {"Random, IID": 61.7}}
 
     done = make_book("raise ArithmeticError")
     assert "ArithmeticError" in done.stderr and not page.exists()

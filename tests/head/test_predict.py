@@ -48,6 +48,13 @@ def test_each_client_scores_as_its_chosen_model_did(
     assert (experiment.out / "clients").exists() == (not changes and not on_nodes)
 
 
+def test_the_command_warns_in_one_plain_line(finished, tickets, tmp_path, command):
+    tickets(6).assign(client="west").to_csv(path := tmp_path / "new.csv", index=False)
+    done = command("predict", finished.out, path, "--out", tmp_path / "answers.csv")
+    assert "Warning: 18 rows name no client" in done.stderr
+    assert ".py" not in done.stderr and "warn(" not in done.stderr
+
+
 def test_an_unknown_client_gets_the_shared_model(
     finished, tickets, tmp_path, plain_answers
 ):

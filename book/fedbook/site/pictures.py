@@ -3,49 +3,48 @@
 Each file records the numbers that it shows, so a test can tell when it is stale.
 """
 
-import io
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 
 from fedbook import SETTING_LOOKS, recorded
-from fedlib.errors import InputError
 from fedlib.report import PALETTE, figure
 from fedlib.theory import gaussian_mean, simulate_gap
 
-CHAPTER = "book/practice/12-classification.ipynb"
 FOLDER = "book/pictures"
 _PANELS = ["law", "pretraining", "one-round"]
 FILES = {f"{name}.png": [name] for name in _PANELS} | {"results.png": _PANELS[:2]}
 _EXAMPLES = 10
+_TOKENS = "pretraining_tokens"
 _CORPORA = {"sib200": "SIB-200", "plone": "Plone", "afrisenti": "AfriSenti"}
 # Each bar's words, and the setting whose colour it has.
 _BARS = {
-    "Centralized": ("Data pooled", "centralized"),
-    "IID": ("Federated, languages mixed", "iid"),
-    "Non-IID": ("Federated, one language a client", "non-iid"),
+    "centralized": ("Data pooled", "centralized"),
+    "iid": ("Federated, languages mixed", "iid"),
+    "non-iid": ("Federated, one language a client", "non-iid"),
     "n-grams alone": ("A client's own n-grams", None),
     "head alone": ("A client's own head", "local"),
     "shared head": ("The shared head, after one round", "non-iid"),
 }
 
 
-def numbers(root: Path) -> dict[str, dict[str, Any]]:
-    """What each panel shows: computed now, read from chapter 12, and recorded."""
+def numbers() -> dict[str, dict[str, Any]]:
+    """What each panel shows. The first is computed now, and the others recorded."""
     heads: dict[str, float] = {}
     for corpus, found in recorded("one-round")["corpora"].items():
         scores = found["baselines"] | {"shared head": found["runs"]["head"]["test"]}
         heads |= {f"{_CORPORA[corpus]}, {name}": x for name, x in scores.items()}
-    return dict(zip(_PANELS, [_law(), _accuracies(root / CHAPTER), heads], strict=True))
+    return dict(zip(_PANELS, [_law(), _perplexities(), heads], strict=True))
 
 
 def draw_pictures(root: Path) -> None:
-    shown = numbers(root)
+    shown = numbers()
     (root / FOLDER).mkdir(exist_ok=True)
     for name, panels in FILES.items():
         fig, axes = figure(1, len(panels), squeeze=False)
@@ -54,11 +53,14 @@ def draw_pictures(root: Path) -> None:
             if panel == "law":
                 _draw_law(ax, shown[panel])
             elif panel == "pretraining":
-                _draw_bars(ax, shown[panel], ["Random", "Pretrained"], [*_BARS][:3])
-                ax.set(title="Pretraining makes federation cheaper", xlabel="Start")
+                _draw_bars(ax, shown[panel], [*_BARS][:3], "%.0f")
+                ax.set_title("Pretraining makes federation cheaper")
+                ax.set_xlabel("Millions of tokens of pretraining")
+                ax.set_ylabel("Test perplexity (lower is better)")
             else:
-                _draw_bars(ax, shown[panel], [*_CORPORA.values()], [*_BARS][3:])
-                ax.set(title="One round shows if federating pays")
+                _draw_bars(ax, shown[panel], [*_BARS][3:], "%.1f")
+                ax.set_title("One round shows if federating pays")
+                ax.set(ylabel="Test accuracy (%)", yticks=range(0, 81, 20))
         record = json.dumps({panel: shown[panel] for panel in panels})
         fig.savefig(root / FOLDER / name, dpi=180, metadata={"Description": record})
 
@@ -76,14 +78,12 @@ def _law() -> dict[str, Any]:
     return {"nodes": nodes, "gap": gap, "old": old, "new": new, "simulated": simulated}
 
 
-def _accuracies(chapter: Path) -> dict[str, float]:
-    for cell in json.loads(chapter.read_bytes())["cells"]:
-        for output in cell.get("outputs", []):
-            page = "".join(output.get("data", {}).get("text/html", ""))
-            if "<caption>Computed just now: test accuracy (%)." in page:
-                [table] = pd.read_html(io.StringIO(page), index_col=0)
-                return table["Average"].to_dict()
-    raise InputError(f"{chapter} holds no table of test accuracy. Execute it first.")
+def _perplexities() -> dict[str, float]:
+    seeds = defaultdict(list)
+    for run in sorted(recorded("pretraining")["runs"], key=lambda r: r[_TOKENS]):
+        dose = f"{run[_TOKENS] / 1e6:.2g}"
+        seeds[f"{dose}, {run['arm']}"].append(run["test"]["average"])
+    return {bar: fmean(scores) for bar, scores in seeds.items()}
 
 
 def _draw_law(ax: Axes, law: dict[str, Any]) -> None:
@@ -100,18 +100,17 @@ def _draw_law(ax: Axes, law: dict[str, Any]) -> None:
     ax.legend(frameon=False, loc="lower left", fontsize=9)
 
 
-def _draw_bars(ax: Axes, scores: Any, groups: list[str], kinds: list[str]) -> None:
+def _draw_bars(ax: Axes, scores: Any, kinds: list[str], fmt: str) -> None:
+    groups = list(dict.fromkeys(bar.partition(", ")[0] for bar in scores))
     spots = np.arange(len(groups))
     for place, kind in enumerate(kinds):
         label, setting = _BARS[kind]
         color = SETTING_LOOKS[setting]["color"] if setting else "0.6"
-        # A reader's own parameters may have trained only some of the models.
-        heights = [scores.get(f"{group}, {kind}", np.nan) for group in groups]
+        heights = [scores[f"{group}, {kind}"] for group in groups]
         bars = ax.bar(spots + 0.3 * (place - 1), heights, 0.28, fc=color, label=label)
-        ax.bar_label(bars, fmt="%.1f", padding=2, fontsize=9)
+        ax.bar_label(bars, fmt=fmt, padding=2, fontsize=9)
     ax.set_xticks(spots, labels=groups)
-    ax.set(ylabel="Test accuracy (%)", ylim=(0, 1.42 * max(scores.values())))
-    ax.set_yticks(range(0, 81, 20))
+    ax.set_ylim(0, 1.42 * max(scores.values()))
     ax.grid(axis="x", visible=False)
     ax.legend(frameon=False, loc="upper left", fontsize=9)
 
