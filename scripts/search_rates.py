@@ -13,8 +13,12 @@ from fedlib.paper import commit
 
 RESULTS = Path(__file__).parents[1] / "book/results"
 RATES = {"classification": (1e-4, 3e-4, 1e-3, 3e-3), "translation": (3e-4, 1e-3, 3e-3)}
-STARTS = {"classification": ("pretrained", "random"), "translation": ("pretrained",)}
-SETTINGS = ("centralized", "iid", "non-iid")
+_SETTINGS = ("centralized", "iid", "non-iid")
+# The starts and settings. As in the paper, translation's settings share one rate.
+ROWS = {
+    "classification": (("pretrained", "random"), _SETTINGS),
+    "translation": (("pretrained",), ("non-iid",)),
+}
 
 
 def main() -> None:
@@ -22,7 +26,7 @@ def main() -> None:
     parser.add_argument("task", choices=RATES, nargs="?", default="classification")
     task, at = parser.parse_args().task, commit()
     runs = []
-    for init, setting, lr in product(STARTS[task], SETTINGS, RATES[task]):
+    for init, setting, lr in product(*ROWS[task], RATES[task]):
         result = fedlib.run(
             fedlib.Experiment(task=task, init=init, setting=setting, lr=lr)
         )
