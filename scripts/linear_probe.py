@@ -39,6 +39,7 @@ class LinearProbe(Task):
         width = self.vectors.shape[1]
         self.model = torch.nn.Linear(width, len(self.labels), bias=False)
         torch.nn.init.zeros_(self.model.weight)
+        self.parameter_count = self.model.weight.numel()
 
     def encode(self, examples: Sequence[Example]) -> list[Row]:
         """A row's one token is its sentence's place in `vectors`."""

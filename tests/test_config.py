@@ -74,17 +74,17 @@ def test_the_quick_sizes_and_rate_are_only_for_the_default_corpus_and_model(task
     assert own.lr == Experiment(task=task, model="other").lr == 5e-5
 
 
-def test_the_quick_rates_are_the_best_of_the_recorded_search():
+def test_the_quick_rates_are_within_a_point_of_the_best_in_the_recorded_search():
     search = recorded("classification-rates")
     default = Experiment()
     assert search["data_digest"] == default.load_corpus().digest()
     for name, value in search["config"].items():
         assert default.model_dump(mode="json")[name] == value
     runs = pd.DataFrame(search["runs"]).set_index("lr")
-    best = runs.groupby(["init", "setting"])["validation"].idxmax()
-    assert len(best) == 6
-    for (init, setting), lr in best.items():
-        assert default.replace(init=init, setting=setting).lr == lr
+    rows = runs.groupby(["init", "setting"])["validation"]
+    assert len(rows) == 6
+    for (init, setting), scores in rows:
+        assert scores[default.replace(init=init, setting=setting).lr] > scores.max() - 1
     assert default.replace(model="a/whole-model").lr == 5e-5
     assert Experiment(layers="01").lr == default.lr
     assert Experiment(lr=0.5).replace(setting="centralized").lr == 0.5

@@ -281,7 +281,7 @@ class Masker:
             among=1 if self.consents else among,
         )
         counts = kind in ("train", "query.share") and "metrics" in reply
-        held = {
+        held: dict[str, Any] = {
             "card": card.signed(self.key).model_dump_json(),
             "mask-key": mask_key.private_bytes_raw(),
             "sum": f"sum-{hashlib.sha256(source.encode()).hexdigest()}",

@@ -53,9 +53,10 @@ def print_book(browser: Browser, source: Path, site: Path, out: Path) -> int:
     book.set_page_label(first, len(book.pages) - 1, "/D")  # type: ignore[arg-type]
     for part, members in groupby(pages, lambda leaf: leaf.part):
         places = [(leaf.title, first + starts[anchor(leaf.name)]) for leaf in members]
-        parent = book.add_outline_item(part, places[0][1]) if part else None
+        add = book.add_outline_item
+        parent = add(title=part, page_number=places[0][1]) if part else None
         for title, place in places:
-            book.add_outline_item(title=title, page_number=place, parent=parent)
+            add(title=title, page_number=place, parent=parent)
     book.add_metadata({"/Title": config["title"], "/Author": config["author"]})
     out.parent.mkdir(parents=True, exist_ok=True)
     book.write(out)

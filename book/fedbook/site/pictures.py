@@ -7,7 +7,6 @@ import json
 import sys
 from collections import defaultdict
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ FOLDER = "book/pictures"
 _PANELS = ["law", "pretraining", "one-round"]
 FILES = {f"{name}.png": [name] for name in _PANELS} | {"results.png": _PANELS[:2]}
 _EXAMPLES = 10
-_TOKENS = "pretraining_tokens"
 _CORPORA = {"sib200": "SIB-200", "plone": "Plone", "afrisenti": "AfriSenti"}
 # Each bar's words, and the setting whose colour it has.
 _BARS = {
@@ -80,10 +78,9 @@ def _law() -> dict[str, Any]:
 
 def _perplexities() -> dict[str, float]:
     seeds = defaultdict(list)
-    for run in sorted(recorded("pretraining")["runs"], key=lambda r: r[_TOKENS]):
-        dose = f"{run[_TOKENS] / 1e6:.2g}"
-        seeds[f"{dose}, {run['arm']}"].append(run["test"]["average"])
-    return {bar: fmean(scores) for bar, scores in seeds.items()}
+    for run in recorded("pretraining")["runs"]:
+        seeds[run["pretraining_tokens"], run["arm"]].append(run["test"]["average"])
+    return {f"{n / 1e6:.2g}, {a}": np.mean(x) for (n, a), x in sorted(seeds.items())}
 
 
 def _draw_law(ax: Axes, law: dict[str, Any]) -> None:

@@ -84,7 +84,7 @@ class Recorded:
 
 def our_tables(record: dict[str, Any]) -> list[Recorded]:
     """The tables of `record`, from no dose and the largest; then translation's."""
-    arms, by_task = arms_of(record), defaultdict(list)
+    arms, by_task = arms_of(record), defaultdict[str, list[Result]](list)
     most = max(tokens for _, tokens, _ in arms)
     for (task, tokens, arm), results in arms.items():
         if (arm in SETTINGS and tokens == 0) or (arm in _ROWS and tokens == most):
