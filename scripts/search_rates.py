@@ -1,6 +1,6 @@
 """Record the validation score of a task's quick runs at each rate.
 
-The quick profile takes its rates from this table. Test scores are not kept.
+The quick profile's rates are held against this table. Test scores are not kept.
 """
 
 import argparse

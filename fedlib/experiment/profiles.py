@@ -36,7 +36,7 @@ QUICK: dict[str, dict[str, Any]] = {
         "model": "google-t5/t5-small",
         "rounds": 2,
         "batch_size": 16,
-        "lr": 1e-3,
+        "lr": 1e-3,  # book/results/translation-rates.json compares it with two others.
     },
 }
 _OF_THE_DEFAULT_CORPUS = ("languages", "train_size", "eval_size", "lr")
