@@ -36,7 +36,8 @@ def git_url(source):
     call("git", "init", cwd=source)
     call("git", "add", ".", cwd=source)
     call("git", *author, "commit", "--no-gpg-sign", "-m", "All", cwd=source)
-    return f"git+{source.as_uri()}"
+    # Older pips take a named requirement only if its git URL has a host.
+    return f"git+file://localhost{source}"
 
 
 def run_a_downloaded_chapter(python, package, folder):
