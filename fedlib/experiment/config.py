@@ -19,6 +19,7 @@ from pydantic import (
 
 from fedlib import data as corpora
 from fedlib.data import Corpus
+from fedlib.data.corpora import TASKS as TASKS
 from fedlib.errors import suggest
 from fedlib.experiment.profiles import dependent_defaults, fill_from_profile
 from fedlib.experiment.validation import (
@@ -29,7 +30,6 @@ from fedlib.experiment.validation import (
 )
 
 Name = Annotated[str, Field(min_length=1)]
-TASKS = ("classification", "masked-lm", "translation")
 STRATEGIES = (
     *("fedavg", "fedprox", "scaffold"),
     *("fedavgm", "fedadam", "fedyogi", "fedmedian"),
