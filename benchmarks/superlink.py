@@ -31,7 +31,7 @@ RUNS = {
 
 
 def measure(arguments: str) -> dict[str, Any]:
-    """One command's seconds. It starts with no embeddings in its cache."""
+    """One command's seconds. Its state stays out of the user's own folder."""
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run")
         command = [sys.executable, "-m", "fedlib", *arguments.split(), f"--out={out}"]
