@@ -1,8 +1,11 @@
-"""Execute notebooks in place, showing each cell and each training bar."""
+"""Execute notebooks in place, two at a time, showing each cell and training bar."""
 
 import argparse
+import multiprocessing
+import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,14 @@ WITHHELD = (
 )
 
 
+def show(status: str, keep: bool = False) -> None:
+    """On a terminal, a status replaces the last one that is not kept."""
+    if sys.stderr.isatty():
+        print(f"\r\033[K{status}", end="\n" * keep, file=sys.stderr, flush=True)
+    else:
+        print(status, file=sys.stderr, flush=True)
+
+
 class VisibleClient(NotebookClient):
     """Sends progress bars to the terminal, and keeps them out of the page."""
 
@@ -26,11 +37,10 @@ class VisibleClient(NotebookClient):
     ) -> NotebookNode | None:
         content = msg["content"]
         if content.get("name") == "stderr" and content["text"].startswith("\r"):
-            end = "" if sys.stderr.isatty() else "\n"
-            print(content["text"], end=end, file=sys.stderr, flush=True)
+            show(content["text"].lstrip("\r"))
             return None
         if WIDGET in content.get("data", {}):  # A model's download bar.
-            print(f"\r{content['data']['text/plain']}", file=sys.stderr)
+            show(content["data"]["text/plain"])
             return None
         return super().output(outs, msg, display_id, cell_index)
 
@@ -42,28 +52,35 @@ def copy_alt_text(cell: NotebookNode) -> None:
             cell.metadata.setdefault("mystnb", {})["image"] = {"alt": alt}
 
 
-def execute(path: Path, for_commit: bool) -> None:
+def execute(path: Path, for_commit: bool) -> str:
+    """Execute a notebook, store its outputs, and say how long that took."""
+    start = time.perf_counter()
     notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
 
     def announce(cell: NotebookNode, cell_index: int) -> None:
         number = [other.id for other in code].index(cell.id) + 1
-        print(f"\r  cell {number}/{len(code)}", end="", file=sys.stderr, flush=True)
+        show(f"  {path.stem}: cell {number}/{len(code)}")
 
-    VisibleClient(
+    client = VisibleClient(
         notebook,
         resources={"metadata": {"path": str(path.parent)}},
         record_timing=False,
         store_widget_state=False,
         coalesce_streams=True,
         on_cell_execute=announce,
-    ).execute()
+    )
+    try:
+        client.execute()
+    except CellExecutionError as error:
+        raise ChildProcessError(f"{path} failed.\n{error}") from None
     for cell in code:
         copy_alt_text(cell)
         if for_commit and "corpus-text" in cell.metadata.get("tags", []):
             note = {"text/markdown": WITHHELD}
             cell.outputs = [nbformat.v4.new_output("display_data", note)]
     nbformat.write(notebook, path)
+    return f"{path.name} took {time.perf_counter() - start:.0f} s"
 
 
 def main() -> None:
@@ -74,6 +91,9 @@ def main() -> None:
         action="store_true",
         help="store no output of cells tagged corpus-text",
     )
+    parser.add_argument(
+        "--jobs", type=int, default=2, help="notebooks that run at once, in 2 GB each"
+    )
     arguments = parser.parse_args()
     notebooks = [
         notebook
@@ -81,14 +101,18 @@ def main() -> None:
         for notebook in (path.rglob("*.ipynb") if path.is_dir() else [path])
         if ".ipynb_checkpoints" not in notebook.parts
     ]
-    for number, path in enumerate(sorted(notebooks, key=lambda p: p.name), start=1):
-        print(f"[{number}/{len(notebooks)}] {path.name}", file=sys.stderr)
-        start = time.perf_counter()
+    # The chapters that train go first, so that the short ones fill the last gap.
+    notebooks.sort(key=lambda path: (path.parent.name == "theory", path.name))
+    cores = os.cpu_count() or 1
+    jobs = max(1, min(arguments.jobs, len(notebooks), cores))
+    os.environ.setdefault("OMP_NUM_THREADS", str(cores // jobs))
+    work = partial(execute, for_commit=arguments.for_commit)
+    with multiprocessing.Pool(jobs) as pool:
         try:
-            execute(path, arguments.for_commit)
-        except CellExecutionError as error:
-            sys.exit(f"\n{path} failed.\n{error}")
-        print(f"\r  done in {time.perf_counter() - start:.0f} s   ", file=sys.stderr)
+            for number, report in enumerate(pool.imap_unordered(work, notebooks), 1):
+                show(f"[{number}/{len(notebooks)}] {report}", keep=True)
+        except ChildProcessError as error:
+            sys.exit(f"\n{error}")
 
 
 if __name__ == "__main__":
