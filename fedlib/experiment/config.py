@@ -12,7 +12,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
     ValidationInfo,
     field_validator,
 )
@@ -20,14 +19,9 @@ from pydantic import (
 from fedlib import data as corpora
 from fedlib.data import Corpus
 from fedlib.data.corpora import TASKS as TASKS
-from fedlib.errors import suggest
+from fedlib.errors import InputError, suggest
 from fedlib.experiment.profiles import dependent_defaults, fill_from_profile
-from fedlib.experiment.validation import (
-    explain,
-    refuse_conflicts,
-    refuse_stray_booleans,
-    refuse_unknown,
-)
+from fedlib.experiment.validation import conflicts, refuse_unknown, validating
 
 Name = Annotated[str, Field(min_length=1)]
 STRATEGIES = (
@@ -182,16 +176,14 @@ class Experiment(BaseModel):
 
     def __init__(self, /, **parameters: Any) -> None:
         refuse_unknown(parameters, Experiment.model_fields)
-        refuse_stray_booleans(parameters, Experiment)
         given = {name: v for name, v in parameters.items() if v is not None}
-        try:
+        with validating(given, Experiment):
             super().__init__(**fill_from_profile(given))
-        except ValidationError as error:
-            raise explain(error, Experiment) from None
         for name, value in dependent_defaults(dict(self), given).items():
             object.__setattr__(self, name, value)
-        defaults = {name: f.default for name, f in Experiment.model_fields.items()}
-        refuse_conflicts(dict(self), defaults)
+        changed = {name for name, value in self if value != DEFAULTS[name]}
+        if conflict := next(conflicts(dict(self), changed), None):
+            raise InputError(conflict)
         # `replace` must tell the reader's values from the profile's.
         object.__setattr__(self, "__pydantic_fields_set__", set(given))
 
@@ -294,3 +286,7 @@ class Experiment(BaseModel):
         if isinstance(value, Path | int) or str(value).startswith("~/"):
             return str(Path(str(value)).expanduser())
         return value
+
+
+# Before any profile is applied.
+DEFAULTS = {name: field.default for name, field in Experiment.model_fields.items()}

@@ -22,7 +22,7 @@ from pydantic import BaseModel, ValidationError
 
 from fedlib.data import Corpus
 from fedlib.errors import InputError
-from fedlib.experiment.config import STRATEGIES, Experiment
+from fedlib.experiment.config import DEFAULTS, STRATEGIES, Experiment
 from fedlib.experiment.files import (
     SCRATCH_PREFIX,
     file_names,
@@ -220,8 +220,7 @@ class RunFolder:
         settings, stored = self._experiment.settings(), read_claim(self.path)
         self._resumed = stored is not None
         self.claim = stored or Claim(config=settings, data_digest="")
-        defaults = {name: f.default for name, f in Experiment.model_fields.items()}
-        began = defaults | self.claim.config
+        began = DEFAULTS | self.claim.config
         more_rounds = settings["rounds"] > began["rounds"]
         free = (*_FREE_TO_CHANGE, "rounds" if more_rounds else "")
         if changes := [

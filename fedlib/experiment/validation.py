@@ -1,6 +1,7 @@
 """Refuse parameters that are misspelt, ill-typed or at odds, in a reader's words."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -49,120 +50,113 @@ OF_FINE_TUNING = (
 UNDER_A_HEAD = {"rounds": 1, "embeddings": "frozen"}
 
 
-def nearest_parameter(name: str, known: Iterable[str]) -> str:
+def nearest_parameter(name: str, known: Collection[str]) -> str:
     """Suggest the parameter that `name` was probably meant to be."""
-    choices = list(known)
     synonym = _SYNONYMS.get(name)
-    return suggest(synonym if synonym in choices else name, choices)
+    return suggest(synonym if synonym in known else name, known)
 
 
-def refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
+def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
     """Stop at the first name that is not a parameter."""
-    choices = list(known)
     for name in names:
-        if name not in choices:
-            hint = nearest_parameter(name, choices)
+        if name not in known:
+            hint = nearest_parameter(name, known)
             raise InputError(f"Unknown parameter {name!r}. {hint}")
 
 
-def refuse_stray_booleans(values: Mapping[str, Any], schema: type[BaseModel]) -> None:
-    """pydantic would read True as 1, and YAML reads Norwegian's `no` as False."""
+@contextmanager
+def validating(values: Mapping[str, Any], schema: type[BaseModel]) -> Iterator[None]:
+    """Build `schema` from `values` in this block, to get an error of one sentence."""
     for name, value in values.items():
-        if schema.model_fields[name].annotation is bool:
-            continue
+        # pydantic would read True as 1, and YAML reads Norwegian's `no` as False.
         items = value if isinstance(value, list | tuple) else [value]
-        if any(isinstance(item, bool) for item in items):
+        is_switch = schema.model_fields[name].annotation is bool
+        if not is_switch and any(isinstance(item, bool) for item in items):
             raise InputError(
                 f"Invalid {name}={value!r}: it is not a true-or-false parameter. "
                 "In YAML, put quotes round words such as no."
             )
+    try:
+        yield
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name, value = str(fault["loc"][0]), fault["input"]
+        annotation = schema.model_fields[name].annotation
+        if get_origin(annotation) is Literal:
+            hint = suggest(value, map(str, get_args(annotation)))
+            raise InputError(f"Invalid {name}={value!r}. {hint}") from None
+        cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        cause = cause[0].lower() + cause[1:] + ("" if cause.endswith("?") else ".")
+        raise InputError(f"Invalid {name}={value!r}: {cause}") from None
 
 
-def explain(error: ValidationError, schema: type[BaseModel]) -> InputError:
-    """Turn pydantic's first complaint into one sentence."""
-    complaint = error.errors()[0]
-    message = complaint["msg"].removeprefix("Value error, ").rstrip(".")
-    if not complaint["loc"]:
-        return InputError(f"{message}.")
-    name, value = str(complaint["loc"][0]), complaint["input"]
-    annotation = schema.model_fields[name].annotation
-    if get_origin(annotation) is Literal:
-        hint = suggest(value, map(str, get_args(annotation)))
-        return InputError(f"Invalid {name}={value!r}. {hint}")
-    stop = "" if message.endswith("?") else "."
-    return InputError(
-        f"Invalid {name}={value!r}: {message[0].lower()}{message[1:]}{stop}"
-    )
+def conflicts(values: Mapping[str, Any], changed: set[str]) -> Iterator[str]:
+    """Why `values` cannot go together. `changed` names those that are not defaults.
 
-
-def refuse_conflicts(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-    """A parameter that would be ignored is refused: its user expects an effect."""
-    changed = {name for name, value in values.items() if value != defaults[name]}
-    strategy = values["strategy"]
+    A parameter that would be ignored is a conflict too: its user expects an effect.
+    """
     if values["method"] == "head":
-        _refuse_under_a_head(changed, values)
+        yield from _head_conflicts(values, changed)
     elif values["epsilon"]:
-        raise InputError("epsilon needs the method head. To fine-tune, use dp_noise.")
+        yield "epsilon needs the method head. To fine-tune, use dp_noise."
     for name, task in _OF_ONE_TASK.items():
         if name in changed and values["task"] != task and ":" not in values["task"]:
-            raise InputError(f"{name} applies only to {task}.")
+            yield f"{name} applies only to {task}."
     for name, strategies in _OF_A_STRATEGY.items():
-        if name in changed and strategy not in strategies:
-            raise InputError(f"{name} applies only to {', '.join(strategies)}.")
+        if name in changed and values["strategy"] not in strategies:
+            yield f"{name} applies only to {', '.join(strategies)}."
     if values["model"] is None:
-        raise InputError("Your own task has no default model. Set model.")
+        yield "Your own task has no default model. Set model."
     if values["embeddings"] == "train" and values["lora_rank"]:
-        raise InputError("lora_rank freezes the embeddings. Leave that unset.")
+        yield "lora_rank freezes the embeddings. Leave that unset."
     if values["lora_factor"] and not values["lora_rank"]:
-        raise InputError("lora_factor needs lora_rank, which turns LoRA on.")
+        yield "lora_factor needs lora_rank, which turns LoRA on."
     if values["certify"]:
-        _refuse_uncertifiable(changed, values)
+        yield from _needs_one_classifier("certify", values)
+        for name in sorted(changed & _VOIDS_A_CERTIFICATE.keys()):
+            yield f"certify cannot take {name}: {_VOIDS_A_CERTIFICATE[name]}."
     if values["setting"] == "local":
         for name in sorted(changed & {*_OF_A_SERVER, "strategy", "quorum"}):
-            raise InputError(f"Local clients have no server, so {name} does not apply.")
-    if values["epsilon"]:
-        return
-    if not values["dp_noise"]:
+            yield f"Local clients have no server, so {name} does not apply."
+    if values["dp_noise"]:
+        yield from _privacy_conflicts(values["strategy"], values["optimizer_state"])
+    elif not values["epsilon"]:
         for name in sorted(changed & {"dp_clip", "dp_delta", "dp_repeatable"}):
-            raise InputError(f"{name} needs dp_noise, which turns privacy on.")
-    elif strategy not in _ON_THE_MEAN:
-        raise InputError(
-            f"Privacy adds its noise to a mean, so it needs one of "
-            f"{', '.join(_ON_THE_MEAN)}, not {strategy}."
-        )
-    elif values["optimizer_state"] == "keep":
-        raise InputError(
-            "A kept optimizer would reach the checkpoints without noise. "
-            "Under privacy, use optimizer_state 'restart'."
-        )
+            yield f"{name} needs dp_noise, which turns privacy on."
 
 
-def _refuse_under_a_head(changed: set[str], values: Mapping[str, Any]) -> None:
-    asked = "epsilon" if values["epsilon"] else "The method head"
+def _needs_one_classifier(asked: str, values: Mapping[str, Any]) -> Iterator[str]:
     if values["task"] != "classification":
-        raise InputError(f"{asked} applies only to classification.")
+        yield f"{asked} applies only to classification."
     if values["setting"] == "local":
-        raise InputError(f"{asked} fits one shared head, and local clients have none.")
+        yield f"{asked} needs one shared model, and local clients have none."
+
+
+def _head_conflicts(values: Mapping[str, Any], changed: set[str]) -> Iterator[str]:
+    asked = "epsilon" if values["epsilon"] else "The method head"
+    yield from _needs_one_classifier(asked, values)
     for name in OF_FINE_TUNING:
         if name in changed and values[name] != UNDER_A_HEAD.get(name):
-            raise InputError(
+            yield (
                 f"{asked} fits a head in one round on a frozen, pretrained encoder, "
                 f"so {name} does not apply. It is for the method fine-tune."
             )
     drawn = changed & {"clients", "mix", "label_skew", "train_size"}
     if values["epsilon"] and (drawn or values["setting"] == "iid"):
-        raise InputError(
+        yield (
             f"With {min(drawn, default='iid')}, one more record would change which "
             "others a client holds, and epsilon would be untrue. Leave it out."
         )
 
 
-def _refuse_uncertifiable(changed: set[str], values: Mapping[str, Any]) -> None:
-    if values["task"] != "classification":
-        raise InputError("certify applies only to classification.")
-    if values["setting"] == "local":
-        raise InputError(
-            "certify bounds one shared model, and local clients have none."
+def _privacy_conflicts(strategy: str, optimizer_state: str) -> Iterator[str]:
+    if strategy not in _ON_THE_MEAN:
+        yield (
+            f"Privacy adds its noise to a mean, so it needs one of "
+            f"{', '.join(_ON_THE_MEAN)}, not {strategy}."
         )
-    for name in sorted(changed & _VOIDS_A_CERTIFICATE.keys()):
-        raise InputError(f"certify cannot take {name}: {_VOIDS_A_CERTIFICATE[name]}.")
+    if optimizer_state == "keep":
+        yield (
+            "A kept optimizer would reach the checkpoints without noise. "
+            "Under privacy, use optimizer_state 'restart'."
+        )

@@ -163,7 +163,7 @@ def test_names_stay_text_among_many_clients(monkeypatch, tmp_path):
     results = made_up(dict.fromkeys([*names, "東京"], (right(1, 1), right(2, 0))))
     results["alone"].data["clients"]["東京"] = 6
     standings, shown = compare_clients(results), []
-    monkeypatch.setattr("fedlib.report.display.display", lambda d, raw: shown.append(d))
+    monkeypatch.setattr("fedlib.report.display", lambda d, raw: shown.append(d))
     show_table(standings_table(standings), "")
     page = shown[0]["text/html"]
     assert "&lt;b&gt;x&lt;/b&gt;" in page and "\x1b" not in page

@@ -10,7 +10,7 @@ from pydantic import PositiveInt
 from fedlib import InputError
 from fedlib.experiment.result import ExampleOutcome
 from fedlib.paper import interval, resampled_scores
-from fedlib.report import check_parameters, display, experiment_from
+from fedlib.report import check_parameters, experiment_from, show_table
 
 OWN_CELL = "# Parameters: edit them here.\n"
 
@@ -33,8 +33,8 @@ def test_a_notebooks_own_parameters_are_typed_too():
 
 def test_text_stays_text_in_a_table(monkeypatch):
     shown = []
-    monkeypatch.setattr(display, "display", lambda data, raw: shown.append(data))
-    display.show_table(pd.DataFrame({"<i>": ["<script>" + "x" * 200]}), "<b>")
+    monkeypatch.setattr("fedlib.report.display", lambda data, raw: shown.append(data))
+    show_table(pd.DataFrame({"<i>": ["<script>" + "x" * 200]}), "<b>")
     page = shown[0]["text/html"]
     assert "&lt;script&gt;" + "x" * 200 in page
     assert not any(tag in page for tag in ("<script>", "<i>", "<b>"))

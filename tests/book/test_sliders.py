@@ -8,8 +8,7 @@ from PIL import Image
 
 from fedbook import sliders
 from fedlib import InputError
-from fedlib.report import figure
-from fedlib.report.style import png_of
+from fedlib.report import figure, png_of
 
 
 def draw(value):
