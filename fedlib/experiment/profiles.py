@@ -1,7 +1,7 @@
 """The values that a profile gives to the parameters a reader leaves unset."""
 
 from collections.abc import Container, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedlib.data import identify
 from fedlib.experiment.validation import OF_FINE_TUNING, UNDER_A_HEAD
@@ -9,124 +9,64 @@ from fedlib.experiment.validation import OF_FINE_TUNING, UNDER_A_HEAD
 # What `data` says when each node names its own file.
 AT_THE_NODES = "nodes"
 
-QUICK: dict[str, dict[str, Any]] = {
-    "classification": {
-        "data": "plone",
-        "languages": ("en", "es", "fr", "de", "ru"),
-        "model": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-        "layers": 1,
-        "rounds": 5,
-        "batch_size": 16,
+
+class Profile(NamedTuple):
+    """One task's values. A pair is for a pretrained start, and for a random one."""
+
+    data: str
+    model: str
+    batch_size: int
+    rounds: tuple[int, int]
+    lr: tuple[float, float] | None = None
+    layers: int | None = None
+    patience: int | None = None
+
+
+_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_DISTILBERT = "distilbert/distilbert-base-multilingual-cased"
+_XLM_R = "FacebookAI/xlm-roberta-base"
+_M2M = "facebook/m2m100_418M"
+_T5 = "google-t5/t5-small"
+
+PROFILES = {
+    # book/results/TASK-rates.json compares each rate with others.
+    "quick": {
+        "classification": Profile("plone", _MINILM, 16, (5, 5), layers=1),
+        "masked-lm": Profile("plone", _DISTILBERT, 16, (2, 2), lr=(1e-4, 1e-4)),
+        "translation": Profile("plone", _T5, 16, (2, 2), lr=(1e-3, 1e-3)),
     },
-    "masked-lm": {
-        "data": "plone",
-        "languages": ("en", "fi"),
-        "train_size": 32,
-        "eval_size": 24,
-        "model": "distilbert/distilbert-base-multilingual-cased",
-        "rounds": 2,
-        "batch_size": 16,
-        "lr": 1e-4,  # The best in book/results/masked-lm-rates.json.
+    # Weller et al. (2022), Sections 3.3 to 3.5 and Appendices A to C. The text gives
+    # no batch size or length. Those come from the authors' scripts.
+    "paper": {
+        "classification": Profile("xglue-nc", _XLM_R, 32, (10, 50), patience=5),
+        "masked-lm": Profile("europarl", _DISTILBERT, 30, (100, 200), patience=10),
+        "translation": Profile("mtnt", _M2M, 32, (25, 50), patience=5),
     },
-    "translation": {
-        "data": "plone",
-        "languages": ("en-fr", "en-de"),
-        "train_size": 48,
-        "eval_size": 24,
-        "model": "google-t5/t5-small",
-        "rounds": 2,
-        "batch_size": 16,
-        "lr": 1e-3,  # book/results/translation-rates.json compares it with two others.
+    # The paper's protocol, at a size for one processor. The sizes follow from timings,
+    # and the rates from scripts/pilot_study.py. A change outdates book/results/study.
+    "study": {
+        "classification": Profile("sib200", _XLM_R, 16, (6, 12), (3e-4, 3e-4), 1),
+        "masked-lm": Profile("europarl", _DISTILBERT, 16, (2, 4), lr=(5e-5, 1e-3)),
+        "translation": Profile("ntrex", _T5, 16, (2, 2), lr=(1e-3, 1e-3)),
     },
 }
-_OF_THE_DEFAULT_CORPUS = ("languages", "train_size", "eval_size", "lr")
+# The rate is translation's only one, and the middle one of the others' search.
+_THROUGHOUT_THE_PAPER = {"lr": 5e-5, "precision": "auto"}
 _FOR_YOUR_OWN_TASK = {"data": "plone", "rounds": 5, "batch_size": 16}
-
-# The `paper` profile: Weller et al. (2022), Sections 3.3 to 3.5 and Appendices A to C.
-# The text gives no batch size or length. Those come from the authors' scripts.
-_PAPER_SHARED = {
-    "optimizer": "adamw",
-    "local_epochs": 1,
-    "strategy": "fedavg",
-    "weight_decay": 0.0,
-    "max_length": 512,
-    # Translation's only rate, and the middle one of the others' search.
-    "lr": 5e-5,
-    "device": "auto",
-    "precision": "auto",
-}
-_PAPER: dict[str, dict[str, Any]] = {
-    "masked-lm": {
-        "data": "europarl",
-        "model": "distilbert/distilbert-base-multilingual-cased",
-        "patience": 10,
-        "batch_size": 30,
-        "mask_seeds": 5,
-    },
-    "translation": {
-        "data": "mtnt",
-        "model": "facebook/m2m100_418M",
-        "patience": 5,
-        "batch_size": 32,
-    },
-    "classification": {
-        "data": "xglue-nc",
-        "model": "FacebookAI/xlm-roberta-base",
-        "patience": 5,
-        "batch_size": 32,
-    },
-}
-# From a pretrained start, and from a random one.
-_PAPER_ROUNDS = {
-    "masked-lm": (100, 200),
-    "translation": (25, 50),
-    "classification": (10, 50),
-}
-# Languages, train_size and eval_size. MTNT's own dev and test sets are used whole.
-_PAPER_SAMPLES = {
-    ("masked-lm", "europarl"): ("en cs lt es pl fi pt de", 20_000, 5_000),
-    ("masked-lm", "un"): ("en es fr ru zh ar", 50_000, 5_000),
-    ("translation", "mtnt"): ("en-fr en-ja", 5_605, None),
-    ("translation", "un"): ("en-fr ar-es ru-zh", 10_000, 5_000),
-    ("classification", "xglue-nc"): ("en es fr de ru", 8_000, 1_000),
-}
-
-# The `study` profile: the paper's protocol, at a size for one processor. The sizes
-# follow from timings, and the rates from validation alone. A change here outdates
-# book/results/study, and a test then fails.
-_STUDY: dict[str, dict[str, Any]] = {
-    "masked-lm": {
-        "data": "europarl",
-        "model": "distilbert/distilbert-base-multilingual-cased",
-        "batch_size": 16,
-        "mask_seeds": 5,
-    },
-    "translation": {
-        "data": "ntrex",
-        "model": "google-t5/t5-small",
-        "batch_size": 16,
-    },
-    "classification": {
-        "data": "sib200",
-        "model": "FacebookAI/xlm-roberta-base",
-        "layers": 1,
-        "batch_size": 16,
-    },
-}
-# From a pretrained start, and from a random one.
-_STUDY_ROUNDS = {"masked-lm": (2, 4), "translation": (2, 2), "classification": (6, 12)}
-# The same. scripts/pilot_study.py searches.
-_STUDY_RATES = {
-    "masked-lm": (5e-5, 1e-3),
-    "translation": (1e-3, 1e-3),
-    "classification": (3e-4, 3e-4),
-}
-# Languages, train_size and eval_size. SIB-200's own three splits are used whole.
-_STUDY_SAMPLES = {
-    ("masked-lm", "europarl"): ("en es fi pt de", 128, 48),
-    ("masked-lm", "ntrex"): ("en cs lt es pl fi pt de fr ru zh ar ja", 64, 32),
-    ("translation", "ntrex"): ("en-fr en-de en-ro", 160, 160),
-    ("classification", "sib200"): ("en es fr de ru", 701, None),
+# A corpus's languages, train_size and eval_size. None keeps a whole split.
+_SAMPLES: dict[tuple[str, str, str | None], tuple[str, int | None, int | None]] = {
+    ("quick", "classification", "plone"): ("en es fr de ru", None, None),
+    ("quick", "masked-lm", "plone"): ("en fi", 32, 24),
+    ("quick", "translation", "plone"): ("en-fr en-de", 48, 24),
+    ("paper", "classification", "xglue-nc"): ("en es fr de ru", 8_000, 1_000),
+    ("paper", "masked-lm", "europarl"): ("en cs lt es pl fi pt de", 20_000, 5_000),
+    ("paper", "masked-lm", "un"): ("en es fr ru zh ar", 50_000, 5_000),
+    ("paper", "translation", "mtnt"): ("en-fr en-ja", 5_605, None),
+    ("paper", "translation", "un"): ("en-fr ar-es ru-zh", 10_000, 5_000),
+    ("study", "classification", "sib200"): ("en es fr de ru", 701, None),
+    ("study", "masked-lm", "europarl"): ("en es fi pt de", 128, 48),
+    ("study", "masked-lm", "ntrex"): ("en cs lt es pl fi pt de fr ru zh ar ja", 64, 32),
+    ("study", "translation", "ntrex"): ("en-fr en-de en-ro", 160, 160),
 }
 
 
@@ -155,53 +95,26 @@ def _default_method(given: Mapping[str, Any]) -> str:
 
 
 def _profile(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A named model, or named data, is used whole."""
+    """A model that the reader names is used whole, as is data that has no sample."""
+    name = str(given.get("profile", "quick"))
     task = str(given.get("task", "classification"))
-    if task not in QUICK:
+    if not (profile := PROFILES.get(name, {}).get(task)):
         return _FOR_YOUR_OWN_TASK
-    if given.get("profile") == "paper":
-        return paper_settings(task, given)
-    if given.get("profile") == "study":
-        return _study_settings(task, given)
-    defaults = dict(QUICK[task])
+    values, start = profile._asdict(), int(given.get("init") == "random")
+    values["rounds"] = profile.rounds[start]
+    values["lr"] = profile.lr and profile.lr[start]
+    data = str(given.get("data", profile.data))
+    if sample := _SAMPLES.get(
+        (name, task, data if name == "quick" else identify(data))
+    ):
+        values |= zip(("languages", "train_size", "eval_size"), sample, strict=True)
+    elif name == "quick":  # Its rates were searched on one corpus, with one model.
+        values["lr"] = None
     if "model" in given:
-        defaults.pop("layers", None)
-        defaults.pop("lr", None)
-    if given.get("data", "plone") != "plone":
-        for name in _OF_THE_DEFAULT_CORPUS:
-            defaults.pop(name, None)
-    return defaults
-
-
-def paper_settings(task: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The paper's values for `task`, on the corpus and start that `given` names."""
-    settings = _PAPER_SHARED | _PAPER[task]
-    settings["rounds"] = _PAPER_ROUNDS[task][given.get("init") == "random"]
-    return settings | _sample(task, given.get("data", settings["data"]), _PAPER_SAMPLES)
-
-
-def _study_settings(task: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    start = given.get("init") == "random"
-    settings = _STUDY[task] | {"rounds": _STUDY_ROUNDS[task][start]}
-    if "model" in given:
-        settings.pop("layers", None)
-    else:
-        settings["lr"] = _STUDY_RATES[task][start]
-    return settings | _sample(task, given.get("data", settings["data"]), _STUDY_SAMPLES)
-
-
-def _sample(
-    task: str,
-    data: object,
-    plans: Mapping[tuple[str, str], tuple[str, int, int | None]],
-) -> dict[str, Any]:
-    """The languages and sizes that `plans` has for `data`. Other data is used whole."""
-    plan = plans.get((task, identify(str(data)) or ""))
-    if plan is None:
-        return {}
-    languages, train_size, eval_size = plan
-    sample = {"languages": tuple(languages.split()), "train_size": train_size}
-    return sample if eval_size is None else sample | {"eval_size": eval_size}
+        values |= {"layers": None, "lr": None}
+    if name == "paper":
+        values |= _THROUGHOUT_THE_PAPER
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def dependent_defaults(

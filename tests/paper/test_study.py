@@ -222,7 +222,8 @@ def test_a_recorded_run_has_the_profiles_settings(path):
 
 
 def test_a_changed_profile_outdates_its_record(monkeypatch):
-    monkeypatch.setitem(profiles._STUDY["translation"], "patience", 1)
+    study = profiles.PROFILES["study"]
+    monkeypatch.setitem(study, "translation", study["translation"]._replace(patience=1))
     assert outdated(RESULTS / "study/translation-ntrex.json") == {"patience"}
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from fedbook import recorded
 from fedlib.errors import InputError
-from fedlib.experiment.profiles import paper_settings
+from fedlib.experiment import Experiment
 from fedlib.paper import AVERAGE, STARTS, Cell, Table, rows_of
 
 _TASKS = {2: "translation", 3: "classification"} | dict.fromkeys((1, 4, 5), "masked-lm")
@@ -34,7 +34,8 @@ def quoted(number: int) -> dict[str, Table]:
     starts = ("pretrained",) if task == "translation" else STARTS
     tables = {}
     for corpus in [_CORPUS[number]] if number in _CORPUS else blocks:
-        columns = (*paper_settings(task, {"data": corpus})["languages"], AVERAGE)
+        languages = Experiment(profile="paper", task=task, data=corpus).languages
+        columns = (*(languages or ()), AVERAGE)
         lines = zip(rows_of(task, starts), blocks[corpus], strict=True)
         rows = {
             row: dict(zip(columns, _cells(line, number), strict=True))
