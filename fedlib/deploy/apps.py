@@ -13,9 +13,9 @@ from fedlib.deploy.server import masks, report_round
 from fedlib.deploy.submit import say, say_the_ending
 from fedlib.errors import InputError
 from fedlib.experiment import Result
+from fedlib.experiment.checks import resolve
 from fedlib.experiment.clients import Clients
 from fedlib.experiment.profiles import AT_THE_NODES
-from fedlib.experiment.run_folder import as_started
 from fedlib.experiment.running import run_with
 from fedlib.federation.nodes import error_reply
 
@@ -26,7 +26,7 @@ server_app = ServerApp()
 def _serve(grid: Grid, context: Context) -> None:
     def run() -> Result:
         config, secure = context.run_config, None
-        experiment, count = as_started(read_experiment(config)), int(config["nodes"])
+        experiment, count = resolve(read_experiment(config)), int(config["nodes"])
         node_data.refuse_lost_state(experiment, check_federated(experiment))
         if experiment.data == AT_THE_NODES:
             wanted = bool(config.get("secure-aggregation", True))

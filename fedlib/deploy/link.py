@@ -42,7 +42,7 @@ from fedlib.deploy.credentials import (
 )
 from fedlib.errors import InputError, RunError, kind_and_cause
 from fedlib.experiment import Experiment
-from fedlib.experiment.run_folder import as_started
+from fedlib.experiment.checks import resolve
 from fedlib.federation.grid import as_the_server
 from fedlib.federation.masking import fingerprint
 from fedlib.federation.nodes import error_reply
@@ -81,7 +81,7 @@ class Link(InMemoryGrid):
         experiment: Experiment,
         say: Callable[[str], object],
     ) -> None:
-        self.experiment = as_started(experiment)
+        self.experiment = resolve(experiment)
         given = self.experiment.model_dump(mode="json", exclude_unset=True)
         self.welcome: dict[str, Any] = {"experiment": given | {"out": None}}
         self.ids: dict[str, int] = {}

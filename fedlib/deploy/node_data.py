@@ -1,6 +1,5 @@
 """Each node's name and examples, and the checks on them before any node starts."""
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping
@@ -9,13 +8,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from fedlib.data import SPLITS, Corpus, Example, identify, load_corpus, with_labels
+from fedlib.data import SPLITS, Corpus, Example, identify, with_labels
 from fedlib.data.summary import DataSummary
 from fedlib.deploy.app_config import check_federated
 from fedlib.errors import InputError, suggest
 from fedlib.experiment import Experiment, Result
-from fedlib.experiment.checks import check_summary, columns_as_started, load_partitions
-from fedlib.experiment.run_folder import CHECKPOINT, RunFolder, as_started
+from fedlib.experiment.checks import check_summary, load_partitions, resolve
+from fedlib.experiment.manifest import CHECKPOINT, migrate
+from fedlib.experiment.run_folder import RunFolder
 
 # A node may put these in place of the server's.
 OWN_SETTINGS = ("model", "device")
@@ -45,17 +45,7 @@ def find_data(config: Mapping[str, Any], experiment: Experiment) -> tuple[str, C
 
 def read_own(data: str, experiment: Experiment, columns: str | None) -> Corpus:
     """A site's file, which need hold only some of the experiment's languages."""
-    corpus = load_corpus(
-        data,
-        experiment.data_kind(),
-        languages=experiment.languages,
-        train_size=experiment.train_size,
-        eval_size=experiment.eval_size,
-        seed=experiment.seed,
-        columns=columns_as_started(experiment, columns),
-        allow_missing_languages=True,
-        hold_out=experiment.hold_out,
-    )
+    corpus = migrate(experiment).read(data, columns, allow_missing_languages=True)
     # The names of its classes leave the site, so they must not be its texts.
     single = [*Counter(row.label for row in corpus).values()].count(1)
     if not experiment.labels and single > max(len(corpus.labels) / 2, 5):
@@ -90,12 +80,8 @@ def refuse_early(
     check_summary(
         experiment, DataSummary.pooled([*map(DataSummary.of, parts.values())])
     )
-    with RunFolder(as_started(experiment)) as folder:
-        # Release 0.1.0 stored this digest of the digests that its nodes sent.
-        if parts and folder.claim.predates_digests and not experiment.dp_noise:
-            each = repr([(name, corpus.digest()) for name, corpus in parts.items()])
-            if hashlib.sha256(each.encode()).hexdigest() != folder.claim.data_digest:
-                raise InputError(folder.other_experiment("the data has changed"))
+    with RunFolder(resolve(experiment)) as folder:
+        folder.check_partitions(parts)
     refuse_lost_state(experiment, out)
 
 

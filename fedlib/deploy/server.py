@@ -13,11 +13,11 @@ from fedlib.deploy.link import Link
 from fedlib.errors import InputError, RunError, first_line
 from fedlib.experiment import Experiment, Result
 from fedlib.experiment.clients import Clients
+from fedlib.experiment.digests import file_digest
 from fedlib.experiment.plan import load_strategy, plan_of
 from fedlib.experiment.result import Round
 from fedlib.experiment.run_folder import RunFolder
 from fedlib.experiment.running import run_with
-from fedlib.experiment.sources import file_digest
 from fedlib.federation import Nodes
 from fedlib.federation.messages import pack
 
@@ -97,7 +97,7 @@ class _Sites(Clients):
             if self.ids.get(name) != node:
                 raise InputError(f"Site {name} has given another name as its own.")
         # A site that joins from now on was restarted, and checks its data by this.
-        self.grid.welcome["key"] = folder.claim.key
+        self.grid.welcome["key"] = folder.manifest.key
 
 
 def _deliver(link: Link, result: Result) -> None:

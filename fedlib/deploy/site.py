@@ -17,9 +17,9 @@ from fedlib.deploy.node import Limits, Node, cached_task, told_to_server
 from fedlib.deploy.supernode import SuperNode
 from fedlib.errors import InputError, Refusal, RunError, first_line
 from fedlib.experiment import Experiment, Result
+from fedlib.experiment.digests import file_digest
 from fedlib.experiment.files import file_names, move_into_place, scratch_in
 from fedlib.experiment.plan import plan_of
-from fedlib.experiment.sources import file_digest
 from fedlib.federation.comparison import folder_at_node
 from fedlib.federation.messages import unpack
 from fedlib.federation.nodes import UNUSABLE_INPUT, error_reply

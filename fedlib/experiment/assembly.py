@@ -2,18 +2,19 @@
 
 import platform
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 import fedlib
-from fedlib.data import SPLITS, Corpus, identify
+from fedlib.data import SPLITS, Corpus, Example, identify
 from fedlib.data.summary import DataSummary, majority_accuracy
-from fedlib.experiment.clients import Clients, Trained
+from fedlib.experiment.clients import Clients, Tested
 from fedlib.experiment.config import Experiment
 from fedlib.experiment.result import (
     Certificate,
@@ -25,11 +26,23 @@ from fedlib.experiment.result import (
     Timing,
 )
 from fedlib.federation import ServerState, epsilon_spent, record_noise
+from fedlib.federation.server import scores_from
+from fedlib.tasks import Task
 from fedlib.theory import held_out_bound
 
 _LIBRARIES = ("torch", "transformers", "flwr", "numpy")
 _UNSHOWN = ("sums", "comparison")
 _CERTIFICATE_DELTA = 0.05
+
+
+class Trained(NamedTuple):
+    """What training leaves."""
+
+    task: Task
+    state: ServerState
+    tested: list[Tested]
+    # The validation scores of the saved model, or of each local client's own.
+    validation: dict[str, Any]
 
 
 def assemble(experiment: Experiment, clients: Clients, trained: Trained) -> Result:
@@ -51,11 +64,6 @@ def assemble(experiment: Experiment, clients: Clients, trained: Trained) -> Resu
         "clients": dict.fromkeys(sorted(sizes), 0) if private else sizes,
         "truncated": state.truncated,
     }
-    tested = clients.tested(trained)
-    groups = sorted({example.group for _, example, _, _ in tested})
-    # A reader's group may be a customer's number or address, so only its rank is kept.
-    public = identify(experiment.data)
-    shown = {group: group if public else f"{n:09}" for n, group in enumerate(groups)}
     return Result(
         config=experiment.settings(),
         environment=describe_environment(task.device) | {"fast_path": task.fast},
@@ -71,17 +79,8 @@ def assemble(experiment: Experiment, clients: Clients, trained: Trained) -> Resu
             name: Comparison(**entry).judged(len(clients.summaries))
             for name, entry in state.test.get("comparison", {}).items()
         },
-        baseline=_baseline(experiment, clients, trained),
-        outcomes=[
-            ExampleOutcome(
-                language=example.language,
-                client=client,
-                group=shown[example.group],
-                sums=outcome.sums,
-                index=index,
-            )
-            for index, example, client, outcome in tested
-        ],
+        baseline=_baseline(experiment, clients, trained.validation),
+        outcomes=_outcomes(trained.tested, clients.corpus, experiment.data),
         timings=[Timing(**timing) for timing in state.timings],
     )
 
@@ -99,11 +98,32 @@ def _scores(found: dict[str, Any], order: Iterable[str]) -> Scores:
     return Scores(**shown | {"languages": ordered})
 
 
+def _outcomes(
+    tested: list[Tested], corpus: Corpus | None, data: str
+) -> list[ExampleOutcome]:
+    indices: dict[Example, list[int]] = defaultdict(list)  # An example may recur.
+    for index, example in enumerate(corpus.test if corpus else ()):
+        indices[example].append(index)
+    groups = sorted({example.group for example, _, _ in tested})
+    # A reader's group may be a customer's number or address, so only its rank is kept.
+    public = identify(data)
+    shown = {group: group if public else f"{n:09}" for n, group in enumerate(groups)}
+    return [
+        ExampleOutcome(
+            language=example.language,
+            client=client,
+            group=shown[example.group],
+            sums=outcome.sums,
+            index=indices[example].pop(0),
+        )
+        for example, client, outcome in tested
+    ]
+
+
 def _baseline(
-    experiment: Experiment, clients: Clients, trained: Trained
+    experiment: Experiment, clients: Clients, scores: dict[str, Any]
 ) -> dict[str, float] | None:
     """The saved classifier beside one constant answer; one each for local clients."""
-    scores = trained.validation or trained.state.validation[trained.state.best_round]
     if experiment.task != "classification" or not scores["languages"]:
         return None
     alone = experiment.setting == "local"
@@ -149,6 +169,54 @@ def _privacy(experiment: Experiment, state: ServerState) -> dict[str, Any]:
         "adjacency": "replace one client's data",
         "rounds": rounds,
     } | common
+
+
+def merge_local_runs(runs: Iterable[tuple[str, Trained]]) -> Trained:
+    """Local clients as one run, with each example scored by its own client's model."""
+    states, tested = {}, []
+    for name, run in runs:
+        states[name], task = run.state, run.task
+        tested += run.tested
+    each = list(states.values())
+    merged = ServerState(
+        best_round=max(state.best_round for state in each),
+        truncated=sum(state.truncated for state in each),
+        test=_pooled([state.test for state in each], task),
+    )
+    entries = [state.test.get("comparison", {}) for state in each]
+    merged.test["comparison"] = {k: v for entry in entries for k, v in entry.items()}
+    for number in range(max(len(state.validation) for state in each)):
+        # A client that stopped early keeps its last score.
+        latest = [state.validation[: number + 1][-1] for state in each]
+        merged.validation.append(_pooled(latest, task))
+        if number == 0:
+            continue
+        active = {n: s for n, s in states.items() if len(s.history) >= number}
+        entries = [state.history[number - 1] for state in active.values()]
+        timings = [state.timings[number - 1] for state in active.values()]
+        cost = _added(entries, "train_tokens", "train_seconds")
+        losses = [entry["train_loss"] for entry in entries]
+        loss = np.average(losses, weights=[entry["train_tokens"] for entry in entries])
+        merged.history.append(
+            {"round": number, "clients": sorted(active), "train_loss": float(loss)}
+            | {**cost, "upload_bytes": 0}
+        )
+        times = _added(timings, "seconds", "evaluate_seconds")
+        merged.timings.append({"round": number, **times})
+    best = _pooled([state.validation[state.best_round] for state in each], task)
+    return Trained(task, merged, tested, best)
+
+
+def _added(entries: Sequence[dict[str, Any]], *keys: str) -> dict[str, Any]:
+    return {key: sum(entry[key] for entry in entries) for key in keys}
+
+
+def _pooled(scores: Sequence[dict[str, Any]], task: Task) -> dict[str, Any]:
+    totals: dict[str, np.ndarray] = {}
+    for found in scores:
+        for language, sums in found["sums"].items():
+            totals[language] = totals.get(language, 0.0) + np.array(sums)
+    return scores_from(totals, task)
 
 
 def describe_environment(device: torch.device) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from safetensors.numpy import save_file
 
 from fedlib.errors import InputError, first_line
 from fedlib.experiment.files import move_into_place, scratch_in
+from fedlib.experiment.manifest import CHECKPOINT
 from fedlib.experiment.result import FORMAT
-from fedlib.experiment.run_folder import CHECKPOINT
 from fedlib.federation import ServerState, Weights
 from fedlib.federation.messages import pack, unpack
 

@@ -1,27 +1,40 @@
-"""What every run checks of its data before training, whichever runtime it uses."""
+"""What every runtime settles and checks of its data and model before training."""
 
+import json
+import re
 import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-from fedlib.data import Corpus, IgnoredParameter, identify, with_independent_training
+from fedlib.data import Corpus, identify
 from fedlib.data.corpora import Request
 from fedlib.data.summary import DataSummary
 from fedlib.errors import InputError
 from fedlib.experiment.config import Experiment
+from fedlib.experiment.manifest import migrate
 from fedlib.experiment.profiles import AT_THE_NODES
-from fedlib.experiment.run_folder import predates_digests
-from fedlib.experiment.sources import trained_classes
+
+
+def resolve(experiment: Experiment) -> Experiment:
+    """`experiment` with the defaults that follow from its folder and its model."""
+    experiment = migrate(experiment)
+    chosen = "method" in experiment.model_fields_set or experiment.epsilon
+    if chosen or experiment.method != "head":
+        return experiment
+    # A trained classifier goes on training. LABEL_0 is only a placeholder.
+    classes = trained_classes(experiment.model)
+    if all(re.fullmatch(r"LABEL_\d+", name) for name in classes):
+        return experiment
+    is_here = experiment.data != AT_THE_NODES
+    unrelated = is_here and classes.isdisjoint(experiment.load_corpus().labels)
+    return experiment.replace(method="head" if unrelated else "fine-tune")
 
 
 def load_partitions(experiment: Experiment) -> tuple[Corpus, dict[str, Corpus]]:
     """The experiment's corpus, and each client's part of it."""
-    reading = experiment
-    if not identify(experiment.data):
-        reading = experiment.replace(columns=columns_as_started(experiment))
-    if experiment.certify and predates_digests(experiment.out):  # To read it back.
-        whole = reading.replace(certify=False).load_corpus()
-        corpus = with_independent_training(whole, experiment.seed)
-    else:
-        corpus = reading.load_corpus()
+    experiment = migrate(experiment)
+    corpus = experiment.load_corpus()
     if experiment.dp_noise:
         mingled = experiment.setting == "iid" or experiment.mix or experiment.train_size
         if mingled and corpus.train[0].client:
@@ -29,22 +42,7 @@ def load_partitions(experiment: Experiment) -> tuple[Corpus, dict[str, Corpus]]:
                 "Privacy protects one client's update, and iid, mix and train_size let "
                 "a named client's rows change the others' updates. Leave them out."
             )
-    try:
-        return corpus, experiment.deal(corpus)
-    except IgnoredParameter as error:
-        if predates_digests(experiment.out):  # It was started, and it may finish.
-            return corpus, error.shards
-        raise
-
-
-def columns_as_started(
-    experiment: Experiment, columns: str | None = None
-) -> str | None:
-    """`columns`, or the experiment's. Release 0.1.0 merged a language's varieties."""
-    columns = columns or experiment.columns
-    if predates_digests(experiment.out):
-        return f"{columns or ''},varieties=merge"
-    return columns
+    return corpus, experiment.deal(corpus)
 
 
 def check_summary(experiment: Experiment, summary: DataSummary) -> list[str]:
@@ -86,3 +84,18 @@ def check_start(experiment: Experiment, labels: list[str]) -> None:
             "own with no way to tell which is better. Use the model it started from."
         )
     warnings.warn(f"The new head takes the place of that of {model}.", stacklevel=1)
+
+
+def trained_classes(model: str) -> set[str]:
+    """The classes of a model that was saved as a classifier."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    with suppress(Exception):  # Loading the model will say what is wrong with it.
+        path: Any = Path(model, "config.json")
+        if not Path(model).is_dir():
+            cached = try_to_load_from_cache(model, path.name)
+            path = Path(cached or hf_hub_download(model, path.name))
+        config = json.loads(path.read_bytes())
+        if any(name.endswith("Classification") for name in config["architectures"]):
+            return set(config["id2label"].values())
+    return set()

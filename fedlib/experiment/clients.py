@@ -1,7 +1,10 @@
-"""A run's clients: nodes on any Flower Grid, or partitions in this process."""
+"""A run's clients: nodes on any Flower Grid, or partitions in this process.
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+Those in this process move a progress bar. Set TQDM_DISABLE=1 to silence it.
+"""
+
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,16 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from flwr.app import Context
 from flwr.serverapp import Grid
+from tqdm import tqdm
 
-from fedlib.data import Corpus, Example, identify
+from fedlib.data import SPLITS, Corpus, Example
 from fedlib.data.summary import DataSummary
 from fedlib.errors import InputError
-from fedlib.experiment import checkpoint
 from fedlib.experiment.config import Experiment
 from fedlib.experiment.files import file_names
 from fedlib.experiment.plan import can_skip_unused_rows
-from fedlib.experiment.progress import embedding_bar, training_bar
-from fedlib.experiment.run_folder import RunFolder, predates_digests
+from fedlib.experiment.run_folder import RunFolder
 from fedlib.federation import (
     HeadServer,
     InProcessGrid,
@@ -36,14 +38,12 @@ Show = Callable[[ServerState], object]
 _SERVERS: dict[Any, type[Server]] = {"head": HeadServer, "fine-tune": Server}
 
 
-class Trained(NamedTuple):
-    """What training leaves. `outcomes` are each client's, on its own test set."""
+class Tested(NamedTuple):
+    """A test example, the client that holds it, and how the model did on it."""
 
-    task: Task
-    state: ServerState
-    outcomes: dict[str, list[Outcome]]
-    # The saved model's scores, where they are not those of the best round.
-    validation: dict[str, Any] | None = None
+    example: Example
+    client: str
+    outcome: Outcome
 
 
 class Clients:
@@ -79,51 +79,18 @@ class Clients:
     def connect(
         self, experiment: Experiment, plan: Plan, task: Task
     ) -> Iterator[tuple[Server, Mapping[int, Context], Show]]:
-        """A server whose clients are ready, the state to save with its own, a bar."""
+        """A ready server, the clients' states to checkpoint, and the bar's callback."""
         nodes = Nodes(self.grid, self.ids, experiment.quorum, experiment.timeout)
         server = _SERVERS[experiment.method](plan, task, nodes, bool(self.secure))
-        # An old folder's checkpoints hold just those rows, so it goes on as it began.
-        may_list = bool(identify(experiment.data)) or predates_digests(experiment.out)
-        skip = may_list and task.can_train_rows and can_skip_unused_rows(experiment)
-        server.prepare(check_model=True, list_tokens=skip)
+        skip = task.can_train_rows and can_skip_unused_rows(experiment)
+        server.prepare(
+            check_model=True, list_tokens=skip and experiment.may_list_tokens
+        )
         yield server, {}, lambda state: None
 
-    def outcomes(self, state: ServerState) -> dict[str, list[Outcome]]:
-        """How each test example fared. That stays at the nodes."""
-        return {}
-
-    def tested(self, trained: Trained) -> list[tuple[int, Example, str, Outcome]]:
-        """Each outcome, after its index in the test set, its example and its client."""
+    def tested(self, state: ServerState) -> list[Tested]:
+        """How each test example fared. Nodes keep that to themselves."""
         return []
-
-    def train(
-        self,
-        experiment: Experiment,
-        plan: Plan,
-        task: Task,
-        after_round: Show = lambda state: None,
-        folder: RunFolder | None = None,
-        subfolder: str = "",
-    ) -> Trained:
-        """Train and test, with a checkpoint a round in `folder`, if there is one."""
-        with self.connect(experiment, plan, task) as (server, contexts, show):
-            has_rounds = folder if experiment.method == "fine-tune" else None
-            saved = has_rounds and has_rounds.path / "checkpoints" / subfolder
-            state = checkpoint.restore(saved, contexts) if saved else ServerState()
-
-            def finish_round() -> None:
-                if folder and saved:
-                    folder.write_claim()
-                    checkpoint.save(saved, state, contexts)
-                show(state)
-                after_round(state)
-
-            if state.history:
-                show(state)
-            server.run(state, finish_round)
-            if saved:  # The last stays, so that the run can be given more rounds.
-                checkpoint.drop_before(saved, len(state.history))
-            return Trained(task, state, self.outcomes(state))
 
     def save_own_models(self, folder: Path) -> None:
         """Write the models that clients chose for themselves. Nodes keep their own."""
@@ -135,13 +102,13 @@ class InProcessClients(Clients):
     def __init__(
         self, partitions: Mapping[str, Corpus], corpus: Corpus | None = None
     ) -> None:
-        self.partitions, self.corpus = partitions, corpus
+        self.corpus = corpus
         self.sites = {name: Site(name, own) for name, own in partitions.items()}
 
     def survey(self, experiment: Experiment, folder: RunFolder | None) -> None:
         assert self.corpus
         self.summary = DataSummary.of(self.corpus)
-        self.summaries = {k: DataSummary.of(v) for k, v in self.partitions.items()}
+        self.summaries = {k: DataSummary.of(v.corpus) for k, v in self.sites.items()}
         if not folder:
             return
         folder.check_sources({"the runtime": "one process"})
@@ -182,18 +149,74 @@ class InProcessClients(Clients):
             if model := self.sites[name].own_model:
                 model.save(folder / file)
 
-    def outcomes(self, state: ServerState) -> dict[str, list[Outcome]]:
-        failed = state.test.get("failed", {})
-        return {k: v.test_outcomes for k, v in self.sites.items() if k not in failed}
-
-    def tested(self, trained: Trained) -> list[tuple[int, Example, str, Outcome]]:
-        assert self.corpus
-        indices: dict[Example, list[int]] = defaultdict(list)  # An example may recur.
-        for index, example in reversed(list(enumerate(self.corpus.test))):
-            indices[example].append(index)
+    def tested(self, state: ServerState) -> list[Tested]:
         return [
-            (indices[example].pop(), example, name, outcome)
-            for name, own in trained.outcomes.items()
+            Tested(example, name, outcome)
+            for name, site in self.sites.items()
+            if name not in state.test.get("failed", {})
             # A private client has no outcomes.
-            for example, outcome in zip(self.partitions[name].test, own, strict=False)
+            for example, outcome in zip(
+                site.corpus.test, site.test_outcomes, strict=False
+            )
         ]
+
+
+def progress_bar(description: str, total: int | None, unit: str) -> Any:
+    """A text bar on stderr, which a terminal, JupyterLab and papermill all show."""
+    return tqdm(
+        desc=description,
+        total=total,
+        unit=unit,
+        leave=False,
+        # A log keeps every redraw, so redraw less often there.
+        mininterval=0.2 if sys.stderr.isatty() else 3.0,
+        miniters=1,
+    )
+
+
+@contextmanager
+def training_bar(title: str, plan: Plan, sites: Collection[Site]) -> Iterator[Show]:
+    """Yield what to call after each round. In between, the sites move the bar."""
+    private = plan.instructions.private
+    # A notebook stores the bar, so a private run's shows no count of examples.
+    before, a_round, after = (0, 1, 0) if private else _examples(plan, sites)
+    total = before + plan.rounds * a_round + after
+    with progress_bar(title, total, " rounds" if private else " examples") as bar:
+        if not private:
+            for site in sites:
+                site.on_step = bar.update
+
+        def show(state: ServerState) -> None:
+            done, scores = len(state.history), state.validation[-1]
+            bar.update(before + done * a_round - getattr(bar, "n", 0))
+            score = f"{scores['metric']} {scores['average']:.1f}"
+            bar.set_postfix_str(f"round {done}/{plan.rounds}, {score}")
+
+        yield show
+
+
+@contextmanager
+def embedding_bar(
+    task: FrozenEncoder, plan: Plan, sites: Collection[Site]
+) -> Iterator[Show]:
+    """Embedding is nearly all of a head's work. A private run shows no count."""
+    private = plan.instructions.private
+    splits = ("train",) if private else SPLITS
+    total = sum(len(site.corpus.split(name)) for site in sites for name in splits)
+    with progress_bar(
+        "embedding", 100 if private else total, " %" if private else " texts"
+    ) as bar:
+        task.on_embedded = bar.update
+        if private:
+            task.on_embedded = lambda texts: bar.update(100 * texts // total)
+        yield lambda state: bar.set_description_str("comparing")
+
+
+def _examples(plan: Plan, sites: Collection[Site]) -> tuple[int, int, int]:
+    """How many are read before the rounds, in an average round, and after them."""
+    train, validation, test = (
+        sum(len(site.corpus.split(name)) for site in sites) for name in SPLITS
+    )
+    share = min(1, (plan.clients_per_round or len(sites)) / len(sites))
+    trained = round(share * plan.instructions.recipe.local_epochs * train)
+    return validation, trained + validation, test

@@ -3,7 +3,7 @@
 import csv
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
@@ -28,6 +28,9 @@ STRATEGIES = (
     *("fedavg", "fedprox", "scaffold"),
     *("fedavgm", "fedadam", "fedyogi", "fedmedian"),
 )
+# A run may move to another machine, need less memory or allow for a flaky node,
+# and remain the same run.
+OF_THE_MACHINE = ("device", "micro_batch_size", "quorum", "timeout")
 
 
 def _about(description: str, default: Any = None, **limits: Any) -> Any:
@@ -187,10 +190,10 @@ class Experiment(BaseModel):
         # `replace` must tell the reader's values from the profile's.
         object.__setattr__(self, "__pydantic_fields_set__", set(given))
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> "Experiment":
         """This experiment as if it had been made with `changes` too."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
-        return type(self)(**given | changes)
+        return Experiment(**given | changes)
 
     def is_default(self) -> bool:
         """Whether this is the task's quick run, on any seed, device or folder."""
@@ -212,6 +215,16 @@ class Experiment(BaseModel):
         """How a reader's rows are split, as `load_corpus` takes it."""
         return "none" if self.epsilon else "random" if self.certify else "by-text"
 
+    @property
+    def may_list_tokens(self) -> bool:
+        """Whether real nodes may tell the server which tokens their texts use."""
+        return bool(corpora.identify(self.data))
+
+    @property
+    def keeps_other_classes(self) -> bool:
+        """Whether a trained classifier keeps the classes that the data lacks."""
+        return self.method != "head"
+
     def data_kind(self) -> str:
         """The built-in task whose kind of data this experiment's task reads."""
         if self.task in TASKS:
@@ -222,17 +235,21 @@ class Experiment(BaseModel):
 
     def load_corpus(self) -> Corpus:
         """The examples that this experiment trains and tests on."""
-        corpus = corpora.load_corpus(
-            self.data,
+        return corpora.with_labels(self.read(self.data, self.columns), self.labels)
+
+    def read(self, data: str, columns: str | None, **options: Any) -> Corpus:
+        """Any `data`, sampled and split as this experiment's own would be."""
+        return corpora.load_corpus(
+            data,
             self.data_kind(),
             languages=self.languages,
             train_size=self.train_size,
             eval_size=self.eval_size,
             seed=self.seed,
-            columns=self.columns,
+            columns=columns,
             hold_out=self.hold_out,
+            **options,
         )
-        return corpora.with_labels(corpus, self.labels)
 
     def deal(self, corpus: Corpus) -> dict[str, Corpus]:
         """Partition `corpus`: each client's share, by the client's name."""

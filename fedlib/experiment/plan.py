@@ -8,7 +8,6 @@ from flwr.serverapp.strategy import Strategy
 
 from fedlib.errors import InputError, kind_and_cause
 from fedlib.experiment.config import STRATEGIES, Experiment
-from fedlib.experiment.run_folder import predates_digests
 from fedlib.federation import (
     ClientRule,
     FedProx,
@@ -75,8 +74,7 @@ def plan_of(
     bits = experiment.upload_bits
     epsilon, delta = experiment.epsilon, experiment.dp_delta
     no_steps = {"lr": 0.0, "batch_size": 0} if experiment.method == "head" else {}
-    # A fitted head has only the data's classes, as has one in an old checkpoint.
-    others = not (no_steps or predates_digests(experiment.out))
+    others = experiment.keeps_other_classes
     instructions = Instructions(
         _part(TaskSpec, experiment, labels=tuple(labels), other_classes=others),
         _part(Recipe, experiment, **no_steps),

@@ -18,11 +18,11 @@ from scipy.special import softmax
 from fedlib.data import Example, NewRow, read_unlabelled
 from fedlib.data.languages import as_tag, find
 from fedlib.errors import InputError, first_line, suggest
+from fedlib.experiment.checks import trained_classes
+from fedlib.experiment.clients import progress_bar
 from fedlib.experiment.files import file_names, write_text
-from fedlib.experiment.progress import progress_bar
+from fedlib.experiment.manifest import read_manifest
 from fedlib.experiment.result import Comparison, Result
-from fedlib.experiment.run_folder import read_claim, refuse_edited
-from fedlib.experiment.sources import trained_classes
 from fedlib.federation.comparison import SHARED, TUNED, OwnModel, folder_at_node
 from fedlib.tasks import (
     Classification,
@@ -63,8 +63,8 @@ def predict(
     if path and path.suffix.lower() != ".csv":
         raise InputError(f"The answers are a CSV file, so {path} must end in .csv.")
     result = Result.load(folder)
-    if claim := read_claim(folder):
-        refuse_edited(folder, claim.files)
+    if manifest := read_manifest(folder):
+        manifest.refuse_edited(folder)
     task, names = result.config["task"], list(result.data["clients"])
     if task not in ("classification", "translation"):
         raise InputError(f"predict needs a classifier or a translator, not {task}.")
@@ -85,7 +85,7 @@ def predict(
     table["prediction"] = [answer for answer, _ in answers]
     table["confidence"] = pd.Series([chance for _, chance in answers], dtype=float)
     if path:
-        safe = table.map(_harmless).rename(columns=_harmless)
+        safe = table.map(_escape_formula).rename(columns=_escape_formula)
         text = safe.to_csv(index=False, float_format="%.4f", lineterminator="\r\n")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -96,7 +96,7 @@ def predict(
     return table
 
 
-def _harmless(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
@@ -182,8 +182,8 @@ def _chose_own(entry: Comparison | None) -> bool:
 
 def _own_model(run: Path, client: str, file: str) -> OwnModel | None:
     """From the run's folder, or from this account if it ran the client's node."""
-    claim = read_claim(run)
-    at_node = folder_at_node(claim.key if claim else "", client)
+    manifest = read_manifest(run)
+    at_node = folder_at_node(manifest.key if manifest else "", client)
     for folder in filter(Path.is_dir, (run / "clients" / file, at_node)):
         try:
             return OwnModel.load(folder)

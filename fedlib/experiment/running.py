@@ -1,26 +1,28 @@
 """The one way to run an experiment, wherever its clients are."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
-from safetensors import SafetensorError
-
-from fedlib.data import Example
-from fedlib.errors import InputError, RunError, first_line
-from fedlib.experiment.assembly import assemble, round_of
-from fedlib.experiment.checks import check_start, check_summary, load_partitions
-from fedlib.experiment.clients import Clients, InProcessClients, Trained
+from fedlib.errors import InputError
+from fedlib.experiment import checkpoint
+from fedlib.experiment.assembly import Trained, assemble, merge_local_runs, round_of
+from fedlib.experiment.checks import (
+    check_start,
+    check_summary,
+    load_partitions,
+    resolve,
+)
+from fedlib.experiment.clients import Clients, InProcessClients, Tested
 from fedlib.experiment.config import Experiment
-from fedlib.experiment.files import file_names, scratch_in
-from fedlib.experiment.local import side_by_side
+from fedlib.experiment.files import file_names
 from fedlib.experiment.plan import load_strategy, plan_of
 from fedlib.experiment.result import Result, Round
-from fedlib.experiment.run_folder import RunFolder, as_started
+from fedlib.experiment.run_folder import RunFolder
 from fedlib.federation import Plan, ServerState, load_weights
-from fedlib.tasks import Outcome, load_task, one_line
+from fedlib.tasks import load_task, one_line
 
 OnRound = Callable[[Round], object]
 
@@ -52,7 +54,7 @@ def run_with(
     on_round: OnRound | None = None,
 ) -> Result:
     """Run `experiment` on `clients`: in this process, simulated, or on real nodes."""
-    experiment = as_started(experiment)
+    experiment = resolve(experiment)
     own = load_strategy(experiment.strategy, strategy)
     with RunFolder(experiment, own) if experiment.out else nullcontext() as folder:
         clients.survey(experiment, folder)
@@ -61,68 +63,76 @@ def run_with(
             return finished
         check_start(experiment, labels)
         plan = plan_of(experiment, labels, len(clients.summaries), own)
-        if not folder:
-            trained = _train(clients, experiment, plan, on_round)
-            return assemble(experiment, clients, trained)
-        try:
-            with scratch_in(folder.path) as scratch:
-                trained = _train(clients, experiment, plan, on_round, folder, scratch)
-                result = assemble(experiment, clients, trained)
+        train = partial(_train, experiment, plan, on_round, folder)
+        with folder.writing() if folder else nullcontext():
+            if experiment.setting == "local":  # Each client is a federation of one.
+                assert isinstance(clients, InProcessClients)
+                trained = merge_local_runs(
+                    (
+                        name,
+                        train(InProcessClients({name: clients.sites[name].corpus}), at),
+                    )
+                    for name, at in file_names(clients.sites).items()
+                )
+            else:
+                trained = train(clients)
+            result = assemble(experiment, clients, trained)
+            if folder:
                 texts = result.files()
                 if experiment.task == "translation":
-                    texts |= _translations(clients.tested(trained))
-                folder.publish(scratch, texts)
-        except (OSError, SafetensorError) as error:
-            raise RunError(
-                f"Cannot write to {folder.path}: {first_line(error)}. "
-                "The same command resumes from the last saved round."
-            ) from error
+                    texts |= _translations(result, trained.tested)
+                folder.publish(texts)
         return result
 
 
 def _train(
-    clients: Clients,
     experiment: Experiment,
     plan: Plan,
     on_round: OnRound | None,
-    folder: RunFolder | None = None,
-    scratch: Path | None = None,
+    folder: RunFolder | None,
+    clients: Clients,
+    subfolder: str = "",
 ) -> Trained:
-    """Train one federation, or each local client as one, and save into `scratch`."""
+    """Train and test one federation. `folder` gets its checkpoints and its model."""
+    spec = plan.instructions.task
+    if not isinstance(clients, InProcessClients):  # This server only averages.
+        spec = replace(spec, device="cpu")
+    task, saved = load_task(spec), None
+    if folder and experiment.method == "fine-tune":
+        saved = folder.path / "checkpoints" / subfolder
+    with clients.connect(experiment, plan, task) as (server, contexts, show):
+        state = checkpoint.restore(saved, contexts) if saved else ServerState()
 
-    def after_round(state: ServerState) -> None:
-        if on_round:
-            on_round(round_of(state, len(state.history)))
+        def after_round() -> None:
+            if folder and saved:
+                folder.write_manifest()
+                checkpoint.save(saved, state, contexts)
+            show(state)
+            if on_round:
+                on_round(round_of(state, len(state.history)))
 
-    def train(members: Clients, subfolder: str = "") -> Trained:
-        spec = plan.instructions.task
-        if not isinstance(members, InProcessClients):  # This server only averages.
-            spec = replace(spec, device="cpu")
-        task = load_task(spec)
-        trained = members.train(experiment, plan, task, after_round, folder, subfolder)
-        if scratch:
-            load_weights(task.model, trained.state.best_weights)
-            task.save(scratch / "model" / subfolder)
-            members.save_own_models(scratch / "clients")
-        return trained
-
-    if experiment.setting != "local":
-        return train(clients)
-    assert isinstance(clients, InProcessClients)
-    return side_by_side(
-        train(InProcessClients({name: clients.partitions[name]}), file)
-        for name, file in file_names(clients.partitions).items()
-    )
+        if state.history:
+            show(state)
+        server.run(state, after_round)
+    if saved:  # The last stays, so that the run can be given more rounds.
+        checkpoint.drop_before(saved, len(state.history))
+    if folder:
+        load_weights(task.model, state.best_weights)
+        task.save(folder.scratch / "model" / subfolder)
+        clients.save_own_models(folder.scratch / "clients")
+    # Without the weights, so that memory does not grow with the local clients.
+    state.weights = state.best_weights = {}
+    best = state.validation[state.best_round]
+    return Trained(task, state, clients.tested(state), best)
 
 
-def _translations(
-    tested: Iterable[tuple[int, Example, str, Outcome]],
-) -> dict[str, str]:
-    """Files of one sentence a line, as the sacrebleu command reads them."""
-    rows = sorted(tested, key=lambda row: row[0])
-    files = file_names(example.language for _, example, _, _ in rows)
+def _translations(result: Result, tested: list[Tested]) -> dict[str, str]:
+    """Files of one sentence a line in the test set's order, for sacrebleu to read."""
+    indices = [outcome.index for outcome in result.outcomes]
+    rows = [row for _, row in sorted(zip(indices, tested, strict=True))]
+    files = file_names(row.example.language for row in rows)
     lines = defaultdict(list)
-    for _, example, _, outcome in rows:
+    for example, _, outcome in rows:
         lines[f"hypotheses/{files[example.language]}.txt"].append(outcome.prediction)
         lines[f"references/{files[example.language]}.txt"].append(example.target)
     return {k: "".join(f"{one_line(x)}\n" for x in v) for k, v in lines.items()}

@@ -15,6 +15,7 @@ import pandas as pd
 from fedlib.data import identify
 from fedlib.errors import InputError
 from fedlib.experiment import Result
+from fedlib.experiment.config import OF_THE_MACHINE
 from fedlib.paper.table import (
     AVERAGE,
     NO_SCORES,
@@ -35,8 +36,7 @@ Chosen = dict[Row, list[Result]]
 # What a score means depends on these, so a table has one value of each.
 _SAME_IN_A_TABLE = ("task", "model", "layers", "max_length", "mask_seeds", "beams")
 # Only these may differ among the runs behind one row.
-_OF_THE_MACHINE = ("device", "micro_batch_size", "quorum", "timeout")
-_FREE_IN_A_ROW = ("lr", "seed", "data", *_OF_THE_MACHINE)
+_FREE_IN_A_ROW = ("lr", "seed", "data", *OF_THE_MACHINE)
 
 
 def choose(results: Iterable[Result]) -> Chosen:

@@ -19,8 +19,9 @@ from fedlib.chapters import book_root
 from fedlib.data import CORPORA, identify
 from fedlib.errors import InputError, RunError, first_line
 from fedlib.experiment import Experiment, read_versioned, write_text
+from fedlib.experiment.checks import resolve
 from fedlib.experiment.result import FORMAT
-from fedlib.experiment.run_folder import as_started, check
+from fedlib.experiment.run_folder import check_folder
 from fedlib.paper.table import NO_SCORES, SETTINGS, UNTRAINED
 
 CHAPTERS = {
@@ -96,14 +97,14 @@ def refuse_stale(runs: Iterable[Run]) -> None:
     """Stop if a folder's run had other settings, or another model, code or data."""
     samples = defaultdict(list)
     for run in (run for run in runs if run.folder.exists()):
-        check(made := run.experiment)
+        check_folder(made := run.experiment)
         # A begun run checks its own data, and a named corpus is downloaded only once.
         if run.state() == "done" and made.data not in CORPORA:
             samples[made.task, made.data, made.seed].append(made)
     for experiments in samples.values():
         corpus = experiments[0].load_corpus()
         for experiment in experiments:
-            check(experiment, corpus)
+            check_folder(experiment, corpus)
 
 
 def list_runs(
@@ -265,7 +266,7 @@ def _papermill(run: Run, notebook: Path) -> None:
     try:
         papermill.execute_notebook(
             *paths,
-            as_started(run.experiment).model_dump(mode="json") | {"compare": False},
+            resolve(run.experiment).model_dump(mode="json") | {"compare": False},
             kernel_manager_class=OwnKernel,
             kernel_name="python3",
             start_timeout=600,

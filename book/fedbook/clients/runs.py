@@ -9,7 +9,8 @@ from fedbook.clients.standings import comparison_path
 from fedlib.data import Corpus
 from fedlib.errors import InputError
 from fedlib.experiment import Experiment, file_names
-from fedlib.experiment.run_folder import as_started, check
+from fedlib.experiment.checks import resolve
+from fedlib.experiment.run_folder import check_folder
 
 _SERVER_OPTIONS = (
     *("strategy", "proximal_mu", "server_lr", "server_momentum"),
@@ -33,7 +34,7 @@ def runs_to_compare(federated: Experiment) -> dict[str, Experiment]:
             "A private run reports no scores, so there is nothing to compare. Unset "
             "dp_noise or epsilon here, and train the private model with fedlib train."
         )
-    if (federated := as_started(federated)).method == "head":
+    if (federated := resolve(federated)).method == "head":
         return {"federated": federated}
     if federated.certify:
         raise InputError(
@@ -66,7 +67,7 @@ def check_folders(ways: Mapping[str, Experiment], corpus: Corpus) -> None:
     """Stop, before any training, if a run or comparison.json has no room."""
     for experiment in ways.values():
         if experiment.out:
-            check(experiment, corpus)
+            check_folder(experiment, corpus)
     if "alone" in ways and (folder := ways["federated"].out):
         comparison_path(folder)
 

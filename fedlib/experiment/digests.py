@@ -6,7 +6,6 @@ it points to changes, so a run's folder records these too.
 
 import hashlib
 import inspect
-import json
 import re
 import site
 import sys
@@ -19,7 +18,7 @@ from typing import Any
 
 from numpy.random import Generator
 
-from fedlib.experiment.config import STRATEGIES, TASKS, Experiment
+from fedlib.experiment.config import STRATEGIES, TASKS
 
 _MODEL_FILE = re.compile(
     r".*(config|token|vocab|merges|index).*\.(json|txt)"
@@ -53,33 +52,18 @@ def model_digest(model: str) -> str:
     return ""
 
 
-def trained_classes(model: str) -> set[str]:
-    """The classes of a model that was saved as a classifier."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    with suppress(Exception):  # Loading the model will say what is wrong with it.
-        path: Any = Path(model, "config.json")
-        if not Path(model).is_dir():
-            cached = try_to_load_from_cache(model, path.name)
-            path = Path(cached or hf_hub_download(model, path.name))
-        config = json.loads(path.read_bytes())
-        if any(name.endswith("Classification") for name in config["architectures"]):
-            return set(config["id2label"].values())
-    return set()
-
-
-def code_digests(experiment: Experiment, strategy: object = None) -> dict[str, str]:
-    """The code and settings of the reader's own task, and of their `strategy`."""
+def code_digests(task: str, strategy: str, given: object = None) -> dict[str, str]:
+    """Of the reader's own task and strategy, which may be `given` as an object."""
     found = {}
-    if experiment.task not in TASKS:
+    if task not in TASKS:
         from fedlib.tasks import task_class
 
-        found["the task's code"] = _code(experiment.task, task_class(experiment.task))
-    if experiment.strategy not in STRATEGIES:
+        found["the task's code"] = _code(task, task_class(task))
+    if strategy not in STRATEGIES:
         from fedlib.experiment.plan import load_strategy
 
-        own = load_strategy(experiment.strategy, strategy)
-        found["the strategy's code or settings"] = _code(experiment.strategy, own)
+        own = load_strategy(strategy, given)
+        found["the strategy's code or settings"] = _code(strategy, own)
     return found
 
 
