@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch.nn.functional import cross_entropy, normalize
+from transformers import AutoModelForSequenceClassification
 
 from fedbook.bridge.embedding import embed
 from fedlib.data import Example
@@ -27,19 +28,18 @@ class LinearProbe(Task):
     data = "classification"
     metric = "log loss"
     higher_is_better = False
-    auto_class = None
+    auto_class = AutoModelForSequenceClassification
 
     def __init__(self, spec: TaskSpec) -> None:
-        # Not Task's own, which would load the encoder again for every run.
-        self.spec, self.labels = spec, spec.labels
-        self.device, self.bf16, self.fast = torch.device("cpu"), False, False
-        self.on_cuda, self.fitting = False, {}
+        super().__init__(spec)
         self.places = {text: place for place, text in enumerate(VECTORS)}
-        self.vectors = torch.stack(list(VECTORS.values()))
+        self.vectors = torch.stack(list(VECTORS.values())).to(self.device)
         width = self.vectors.shape[1]
-        self.model = torch.nn.Linear(width, len(self.labels), bias=False)
+        # The encoder has done its work in `embed_once`, so the matrix takes its place.
+        self.model = torch.nn.Linear(width, len(self.labels), bias=False).to(
+            self.device
+        )
         torch.nn.init.zeros_(self.model.weight)
-        self.parameter_count = self.model.weight.numel()
 
     def encode(self, examples: Sequence[Example]) -> list[Row]:
         """A row's one token is its sentence's place in `vectors`."""

@@ -42,9 +42,8 @@ def main() -> None:
         for lr in rates:
             varied = {"init": init, "lr": lr, "rounds": LONGER.get((task, init), 1)}
             result = fedlib.run(pilot.replace(**varied))
-            before = result.initial_validation.average
+            before, *scores = result.validation_curve()
             # Not the round that was kept, which for a ruinous rate is the start.
-            scores = [entry.validation.average for entry in result.history]
             after = max(scores, key=lambda score: merit(task, score))
             runs.append(varied | {"before": before, "validation": after})
             print(runs[-1], flush=True)

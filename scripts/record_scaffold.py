@@ -41,7 +41,7 @@ SEEDS = (0, 1, 2)
 
 def validation_curve(result: fedlib.Result) -> list[float]:
     """The global model's validation loss after each round."""
-    return [round(entry.validation.average, 5) for entry in result.history]
+    return [round(loss, 5) for loss in result.validation_curve()[1:]]
 
 
 def search(experiment: fedlib.Experiment) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from abc import abstractmethod
 from pathlib import Path
 from typing import Any, Self
 
@@ -151,17 +152,33 @@ def _sign(difference: Difference) -> int:
     return (difference.low > 0) - (difference.high < 0)
 
 
-class Result(_Record):
-    """A finished run. `test` scores the round that was best on validation."""
+class Scored(_Record):
+    """What tables and intervals need of a run. `test` scores its `best_round`."""
 
     format: int = FORMAT
     config: dict[str, Any]
     environment: dict[str, Any] = Field(repr=False)
     data: dict[str, Any] = Field(repr=False)
-    initial_validation: Scores = Field(repr=False)
-    history: list[Round] = Field(repr=False)
     best_round: int
     test: Scores
+    # A classifier's validation accuracy as "model", beside the "majority_class".
+    baseline: dict[str, float] | None = Field(default=None, repr=False)
+    outcomes: list[ExampleOutcome] = Field(default=[], repr=False, exclude=True)
+
+    @abstractmethod
+    def validation_curve(self) -> list[float]:
+        """The validation average of the start, and then of each round."""
+
+    def best_validation(self) -> float:
+        """The validation average of the round that was kept."""
+        return self.validation_curve()[self.best_round]
+
+
+class Result(Scored):
+    """A finished run. `test` scores the round that was best on validation."""
+
+    initial_validation: Scores = Field(repr=False)
+    history: list[Round] = Field(repr=False)
     privacy: dict[str, Any] | None = Field(default=None, repr=False)
     # On real nodes, whether every update was masked.
     secure_aggregation: bool | None = Field(default=None, repr=False)
@@ -169,10 +186,11 @@ class Result(_Record):
     site: str | None = Field(default=None, repr=False)
     certificate: Certificate | None = Field(default=None, repr=False)
     comparison: dict[str, Comparison] = Field(default={}, repr=False)
-    # A classifier's validation accuracy as "model", beside the "majority_class".
-    baseline: dict[str, float] | None = Field(default=None, repr=False)
-    outcomes: list[ExampleOutcome] = Field(default=[], repr=False, exclude=True)
     timings: list[Timing] = Field(default=[], repr=False, exclude=True)
+
+    def validation_curve(self) -> list[float]:
+        rounds = (entry.validation for entry in self.history)
+        return [scores.average for scores in (self.initial_validation, *rounds)]
 
     def remarks(self) -> list[str]:
         """What the scores leave out: lost rows, failures, and a failure to learn."""

@@ -16,35 +16,45 @@ from fedlib.paper.runs import ORIGIN, UNKNOWN, Run
 
 # At the paper's scale, a masked-LM table's outcomes would fill gigabytes.
 _MOST_GROUPS = 500
+# For each language, rows of a test group's number and its sums.
+Sums = dict[str, list[list[float]]]
 
 
 def load_result(folder: Path) -> Result:
     """A run's result, with its outcomes pooled if they would be too many to keep."""
     result = Result.load(folder)
-    is_large = result.config["task"] == "masked-lm"
-    return pooled(result, _MOST_GROUPS) if is_large else result
+    if result.config["task"] != "masked-lm":
+        return result
+    outcomes = _outcomes(group_sums(result, _MOST_GROUPS))
+    return result.model_copy(update={"outcomes": outcomes})
 
 
-def pooled(result: Result, most: int | None = None) -> Result:
-    """Sum the outcomes by test group and language, which is all a bootstrap needs.
+def group_sums(
+    result: Result, most: int | None = None, digits: int | None = None
+) -> Sums:
+    """Add up the outcomes by test group and language, which is all a bootstrap needs.
 
     A group's rank replaces its name. More than `most` groups are merged into `most`.
     """
     groups = sorted({outcome.group for outcome in result.outcomes})
     ranks = {group: at % (most or len(groups)) for at, group in enumerate(groups)}
-    parts = defaultdict(list)
+    parts, found = defaultdict(list), defaultdict(list)
     for outcome in result.outcomes:
         parts[ranks[outcome.group], outcome.language].append(outcome.sums)
-    outcomes = [
-        ExampleOutcome(
-            language=language,
-            client="",
-            group=f"{rank:09}",
-            sums=[sum(column) for column in zip(*rows, strict=True)],
-        )
-        for (rank, language), rows in sorted(parts.items())
+    for (rank, language), rows in sorted(parts.items()):
+        sums = [sum(column) for column in zip(*rows, strict=True)]
+        if digits:
+            sums = [int(x) if x.is_integer() else round(x, digits) for x in sums]
+        found[language].append([rank, *sums])
+    return found
+
+
+def _outcomes(sums: Sums) -> list[ExampleOutcome]:
+    return [
+        ExampleOutcome(language=language, client="", group=f"{group:09}", sums=row)
+        for language, rows in sums.items()
+        for group, *row in rows
     ]
-    return result.model_copy(update={"outcomes": outcomes})
 
 
 def record_path(runs: Sequence[Run], folder: Path) -> Path:
@@ -70,7 +80,7 @@ def read_record(path: Path) -> list[Result]:
     """The recorded runs, each with its `command` and `commit` too."""
     try:
         return [_result(entry) for entry in read_versioned(path)["runs"]]
-    except (KeyError, TypeError, ValidationError) as error:
+    except (AttributeError, KeyError, TypeError, ValidationError) as error:
         raise InputError(f"{path} holds no runs: {first_line(error)}.") from error
 
 
@@ -81,12 +91,7 @@ def _entry(run: Run) -> dict[str, Any]:
     entry |= json.loads(result.model_dump_json(exclude={"format"}))
     for step in entry["history"]:
         del step["train_seconds"]
-    # For each language, rows of a group's number and its sums.
-    entry["sums"] = defaultdict(list)
-    for outcome in pooled(result).outcomes:
-        sums = [int(x) if x.is_integer() else round(x, 3) for x in outcome.sums]
-        entry["sums"][outcome.language].append([int(outcome.group), *sums])
-    return entry
+    return entry | {"sums": group_sums(result, digits=3)}
 
 
 def _one_key_a_line(entry: dict[str, Any]) -> str:
@@ -95,11 +100,6 @@ def _one_key_a_line(entry: dict[str, Any]) -> str:
 
 
 def _result(entry: dict[str, Any]) -> Result:
-    outcomes = [
-        {"language": language, "client": "", "group": f"{group:09}", "sums": sums}
-        for language, rows in entry["sums"].items()
-        for group, *sums in rows
-    ]
+    outcomes = _outcomes(entry.pop("sums"))
     history = [step | {"train_seconds": math.nan} for step in entry["history"]]
-    fields = {key: value for key, value in entry.items() if key != "sums"}
-    return Result.model_validate(fields | {"history": history, "outcomes": outcomes})
+    return Result.model_validate(entry | {"history": history, "outcomes": outcomes})

@@ -14,7 +14,7 @@ import pandas as pd
 
 from fedlib.data import identify
 from fedlib.errors import InputError
-from fedlib.experiment import Result
+from fedlib.experiment import Scored
 from fedlib.experiment.config import OF_THE_MACHINE
 from fedlib.paper.table import (
     AVERAGE,
@@ -32,14 +32,14 @@ from fedlib.paper.table import (
 from fedlib.seeds import generator
 
 RESAMPLES = 1000
-Chosen = dict[Row, list[Result]]
+Chosen = dict[Row, list[Scored]]
 # What a score means depends on these, so a table has one value of each.
 _SAME_IN_A_TABLE = ("task", "model", "layers", "max_length", "mask_seeds", "beams")
 # Only these may differ among the runs behind one row.
 _FREE_IN_A_ROW = ("lr", "seed", "data", *OF_THE_MACHINE)
 
 
-def choose(results: Iterable[Result]) -> Chosen:
+def choose(results: Iterable[Scored]) -> Chosen:
     """For each row, the runs at the rate whose mean validation score is best.
 
     A tie goes to the lower rate. No test score is read.
@@ -58,7 +58,7 @@ def choose(results: Iterable[Result]) -> Chosen:
     return {row: _best_rate(row, runs) for row, runs in by_row.items()}
 
 
-def identity(result: Result) -> dict[str, Any]:
+def identity(result: Scored) -> dict[str, Any]:
     """What the results in one table must have in common."""
     return {name: result.config[name] for name in _SAME_IN_A_TABLE} | {
         "test examples": dict(sorted(result.data["test"].items())),
@@ -66,22 +66,17 @@ def identity(result: Result) -> dict[str, Any]:
     }
 
 
-def validation_score(runs: Sequence[Result]) -> float:
+def validation_score(runs: Sequence[Scored]) -> float:
     """The mean, over runs, of the validation average in the round that was kept."""
-    return fmean(
-        run.history[run.best_round - 1].validation.average
-        if run.best_round
-        else run.initial_validation.average
-        for run in runs
-    )
+    return fmean(run.best_validation() for run in runs)
 
 
-def _best_rate(row: Row, runs: list[Result]) -> list[Result]:
+def _best_rate(row: Row, runs: list[Scored]) -> list[Scored]:
     if row.setting == UNTRAINED:  # No rate or setting touches an untrained model.
         return list({run.config["seed"]: run for run in runs}.values())
     name, task = f"the row {row.init}, {row.setting}", runs[0].config["task"]
     _refuse_differences([r.config | dict.fromkeys(_FREE_IN_A_ROW) for r in runs], name)
-    by_rate: dict[float, list[Result]] = defaultdict(list)
+    by_rate: dict[float, list[Scored]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: (run.config["lr"], run.config["seed"])):
         rate, seed = run.config["lr"], run.config["seed"]
         if any(other.config["seed"] == seed for other in by_rate[rate]):
@@ -102,7 +97,7 @@ def _refuse_differences(settings: list[dict[str, Any]], place: str) -> None:
                 )
 
 
-def results_table(results: Iterable[Result], rows: Sequence[Row] = ()) -> Table:
+def results_table(results: Iterable[Scored], rows: Sequence[Row] = ()) -> Table:
     """Test scores at each row's best rate on validation, with the paper's marks.
 
     `rows` are shown even if missing. By default they are the paper's rows, for
@@ -136,7 +131,7 @@ def results_table(results: Iterable[Result], rows: Sequence[Row] = ()) -> Table:
     return replace(table, notes=" ".join([*_seed_notes(seeds, masks), rule]))
 
 
-def chosen_rates(results: Iterable[Result]) -> pd.DataFrame:
+def chosen_rates(results: Iterable[Scored]) -> pd.DataFrame:
     """The rate, seeds, best rounds and validation score of each trained row."""
     chosen = choose(results)
     records = [
@@ -170,7 +165,7 @@ def _row_order(row: Row) -> tuple[bool, int, bool, str]:
     return trained, STARTS.index(row.init), row.setting == "local", row.setting
 
 
-def _cell(runs: list[Result], column: str, over_masks: bool) -> Cell:
+def _cell(runs: list[Scored], column: str, over_masks: bool) -> Cell:
     """The mean score, with its deviation over mask seeds or over training seeds."""
     tests = [run.test.model_dump() for run in runs]
     scores = [(t["languages"] | {AVERAGE: t["average"]})[column] for t in tests]
@@ -193,7 +188,7 @@ class Interval(NamedTuple):
         return f"{self.estimate:.1f} ({self.low:.1f} to {self.high:.1f})"
 
 
-def resampled_scores(result: Result) -> np.ndarray:
+def resampled_scores(result: Scored) -> np.ndarray:
     """The average test score: first as measured, then on each resampled test set.
 
     Whole groups are resampled, since translations of a sentence are one example.

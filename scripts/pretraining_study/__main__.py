@@ -12,7 +12,7 @@ from fedlib.paper import merit
 
 from . import design, material
 from .design import Arm
-from .record import Record, best_validation
+from .record import Record
 
 COMMAND = "python -m scripts.pretraining_study"
 
@@ -56,7 +56,7 @@ class Study:
         settings = {"lr": lr, "seed": seed, **arm.settings}
         result = self.run(arm.task, arm.dose, Path(arm.task, name), **settings)
         rounds = f"round {result.best_round} of {len(result.history)}"
-        print(f"{name}: {best_validation(result):.1f} on validation, {rounds}")
+        print(f"{name}: {result.best_validation():.1f} on validation, {rounds}")
         return result
 
 
@@ -67,7 +67,7 @@ def make(study: Study, record: Record) -> None:
         record.add("untrained", dose, "untrained", study.untrained(dose))
     for part, arm in design.arms():
         tries = {lr: study.train(arm, lr, design.SEEDS[0]) for lr in arm.rates}
-        scores = {lr: merit(arm.task, best_validation(tries[lr])) for lr in tries}
+        scores = {lr: merit(arm.task, tries[lr].best_validation()) for lr in tries}
         rate = max(scores, key=scores.__getitem__)
         for result in tries.values():
             record.add_try(arm.dose, arm.name, result)

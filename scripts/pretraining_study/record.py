@@ -9,7 +9,7 @@ from fedlib import Result
 from fedlib.experiment import write_text
 from fedlib.experiment.result import FORMAT
 from fedlib.paper import commit
-from fedlib.paper.records import pooled
+from fedlib.paper.records import group_sums
 
 # A masked LM's test sentences are merged into this many groups for the bootstrap.
 _GROUPS = 40
@@ -17,16 +17,6 @@ _SETTINGS = (
     *("task", "init", "setting", "lr", "seed"),
     *("batch_size", "optimizer_state", "patience", "rounds"),
 )
-
-
-def curve(result: Result) -> list[float]:
-    """The validation score of the start, and then of each round."""
-    scores = [result.initial_validation, *(step.validation for step in result.history)]
-    return [score.average for score in scores]
-
-
-def best_validation(result: Result) -> float:
-    return curve(result)[result.best_round]
 
 
 class Record:
@@ -50,10 +40,7 @@ class Record:
     def add(self, part: str, dose: int, arm: str, result: Result) -> None:
         self.heading["environment"] = result.environment
         is_large = result.config["task"] == "masked-lm"
-        sums = defaultdict(list)  # For each language: a group's number, and its sums.
-        for outcome in pooled(result, _GROUPS if is_large else None).outcomes:
-            short = [int(x) if x.is_integer() else round(x, 2) for x in outcome.sums]
-            sums[outcome.language].append([int(outcome.group), *short])
+        sums = group_sums(result, _GROUPS if is_large else None, digits=2)
         test = result.test.model_dump(include={"languages", "average"})
         found = {"test": test, "baseline": result.baseline, "sums": sums}
         self.parts[part].append(self._entry(dose, arm, result) | found)
@@ -75,5 +62,5 @@ class Record:
             "data_digest": result.data["digest"],
             "best_round": result.best_round,
             "converged": waited >= config["patience"],
-            "validation": [round(score, 2) for score in curve(result)],
+            "validation": [round(score, 2) for score in result.validation_curve()],
         }

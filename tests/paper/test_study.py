@@ -17,7 +17,6 @@ from fedlib.data import identify
 from fedlib.experiment import profiles
 from fedlib.paper import commit, records, resampled_scores
 from fedlib.paper import runs as execution
-from fedlib.paper.records import pooled
 from fedlib.paper.results import results_table
 from fedlib.paper.runs import by_table, list_runs
 from fedlib.paper.table import merit
@@ -165,9 +164,10 @@ def test_a_record_gives_its_runs_table_and_intervals_and_no_text(finished):
 
 
 @pytest.mark.slow
-def test_pooling_into_fewer_groups_keeps_the_score(finished):
+def test_pooling_into_fewer_groups_keeps_the_score(finished, monkeypatch):
+    monkeypatch.setattr(records, "_MOST_GROUPS", 4)
     whole = Result.load(finished[1][1][0].folder)
-    few = pooled(whole, 4)
+    few = records.load_result(finished[1][1][0].folder)
     assert len({outcome.group for outcome in few.outcomes}) == 4
     assert resampled_scores(few)[0] == pytest.approx(whole.test.average)
 

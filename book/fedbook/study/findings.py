@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from fedlib import Result
+from fedlib.experiment import Scored
 from fedlib.paper import (
     BASELINE,
     SETTINGS,
@@ -85,7 +85,7 @@ class Judged(NamedTuple):
     obstacle: str = ""
 
 
-def judge(results: Iterable[Result], unigram: float | None = None) -> list[Judged]:
+def judge(results: Iterable[Scored], unigram: float | None = None) -> list[Judged]:
     """Every finding whose rows are among one table's results, with its verdict.
 
     A masked LM has learnt if it beats `unigram`, a perplexity. Without that, a random
@@ -119,7 +119,7 @@ def judge(results: Iterable[Result], unigram: float | None = None) -> list[Judge
     return judged
 
 
-def _has_learnt(run: Result, perplexity: float) -> bool:
+def _has_learnt(run: Scored, perplexity: float) -> bool:
     if found := run.baseline:
         return found["model"] >= found["majority_class"] + _OVER_THE_MAJORITY
     return run.config["task"] != "masked-lm" or run.test.average < perplexity

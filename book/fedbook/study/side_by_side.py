@@ -14,8 +14,9 @@ from fedbook.study.display import show_paper_table
 from fedbook.study.doses import arms_of
 from fedbook.study.findings import FINDINGS, Finding, Judged, judge, points
 from fedbook.study.quoted import quoted
-from fedlib import InputError, Result
+from fedlib import InputError
 from fedlib.chapters import book_root
+from fedlib.experiment import Scored
 from fedlib.paper import (
     BASELINE,
     SETTINGS,
@@ -45,7 +46,7 @@ _ROWS = (*SETTINGS, UNTRAINED)
 class Recorded:
     """One table's results: the book's own, or those in a reader's `folder`."""
 
-    results: list[Result]
+    results: Sequence[Scored]
     folder: Path | None = None
     unigram: float | None = None
 
@@ -84,7 +85,7 @@ class Recorded:
 
 def our_tables(record: dict[str, Any]) -> list[Recorded]:
     """The tables of `record`, from no dose and the largest; then translation's."""
-    arms, by_task = arms_of(record), defaultdict[str, list[Result]](list)
+    arms, by_task = arms_of(record), defaultdict[str, list[Scored]](list)
     most = max(tokens for _, tokens, _ in arms)
     for (task, tokens, arm), results in arms.items():
         if (arm in SETTINGS and tokens == 0) or (arm in _ROWS and tokens == most):
@@ -103,7 +104,7 @@ def your_tables(folder: Path) -> list[Recorded]:
     return [Recorded(results, folder) for results in kept_apart(scored)]
 
 
-def kept_apart(results: Iterable[Result]) -> list[list[Result]]:
+def kept_apart(results: Iterable[Scored]) -> list[list[Scored]]:
     """Group results that have one model and one test set."""
     groups = defaultdict(list)
     for result in results:
