@@ -1,4 +1,4 @@
-"""Build a Result from what the server has learnt."""
+"""Build a Result from the server's final state, or from each local client's."""
 
 import platform
 import re
@@ -31,7 +31,7 @@ from fedlib.tasks import Task
 from fedlib.theory import held_out_bound
 
 _LIBRARIES = ("torch", "transformers", "flwr", "numpy")
-_UNSHOWN = ("sums", "comparison")
+_NOT_SCORES = ("sums", "comparison")
 _CERTIFICATE_DELTA = 0.05
 
 
@@ -76,7 +76,7 @@ def assemble(experiment: Experiment, clients: Clients, trained: Trained) -> Resu
         secure_aggregation=None if clients.secure is None else state.masked,
         certificate=_certificate(state) if experiment.certify else None,
         comparison={
-            name: Comparison(**entry).judged(len(clients.summaries))
+            name: Comparison(**entry).with_verdict(len(clients.summaries))
             for name, entry in state.test.get("comparison", {}).items()
         },
         baseline=_baseline(experiment, clients, trained.validation),
@@ -94,7 +94,7 @@ def round_of(state: ServerState, number: int, order: Iterable[str] = ()) -> Roun
 def _scores(found: dict[str, Any], order: Iterable[str]) -> Scores:
     each = found["languages"]
     ordered = {code: each[code] for code in order if code in each} | each
-    shown = {key: value for key, value in found.items() if key not in _UNSHOWN}
+    shown = {key: value for key, value in found.items() if key not in _NOT_SCORES}
     return Scores(**shown | {"languages": ordered})
 
 

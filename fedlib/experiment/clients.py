@@ -66,14 +66,14 @@ class Clients:
         """Learn the clients' names and counts, and refuse data that has changed."""
         run = RunIdentity()
         if folder:
-            folder.check_sources({"the runtime": "nodes"})
+            folder.check_digests({"the runtime": "nodes"})
             run = RunIdentity(*folder.identity)
         found = self.wait(experiment.timeout)
         nodes = Nodes(self.grid, found, timeout=experiment.timeout)
         self.ids, self.summaries = survey(nodes, run, experiment.private)
         self.summary = DataSummary.pooled(self.summaries.values())
         if folder:
-            folder.check_sources({"the set of clients": repr(list(self.ids))})
+            folder.check_digests({"the set of clients": repr(list(self.ids))})
 
     @contextmanager
     def connect(
@@ -105,13 +105,17 @@ class InProcessClients(Clients):
         self.corpus = corpus
         self.sites = {name: Site(name, own) for name, own in partitions.items()}
 
+    def only(self, name: str) -> "InProcessClients":
+        """A federation of this one client."""
+        return InProcessClients({name: self.sites[name].corpus})
+
     def survey(self, experiment: Experiment, folder: RunFolder | None) -> None:
         assert self.corpus
         self.summary = DataSummary.of(self.corpus)
         self.summaries = {k: DataSummary.of(v.corpus) for k, v in self.sites.items()}
         if not folder:
             return
-        folder.check_sources({"the runtime": "one process"})
+        folder.check_digests({"the runtime": "one process"})
         if not experiment.private:
             folder.check_data(self.corpus)
         elif change := data_change(RunIdentity(*folder.identity), "", self.corpus):

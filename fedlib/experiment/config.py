@@ -30,7 +30,7 @@ STRATEGIES = (
 )
 # A run may move to another machine, need less memory or allow for a flaky node,
 # and remain the same run.
-OF_THE_MACHINE = ("device", "micro_batch_size", "quorum", "timeout")
+MACHINE_OPTIONS = ("device", "micro_batch_size", "quorum", "timeout")
 
 
 def _about(description: str, default: Any = None, **limits: Any) -> Any:

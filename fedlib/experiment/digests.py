@@ -53,7 +53,7 @@ def model_digest(model: str) -> str:
 
 
 def code_digests(task: str, strategy: str, given: object = None) -> dict[str, str]:
-    """Of the reader's own task and strategy, which may be `given` as an object."""
+    """Digests of the reader's own task and strategy, which is a name or `given`."""
     found = {}
     if task not in TASKS:
         from fedlib.tasks import task_class

@@ -5,6 +5,7 @@ The second half is the one migration: all that differs in a folder of release 0.
 
 import hashlib
 import json
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,9 +15,10 @@ from pydantic import BaseModel, ValidationError
 
 from fedlib.data import Corpus, IgnoredParameter, identify, with_independent_training
 from fedlib.errors import InputError
-from fedlib.experiment.config import Experiment
+from fedlib.experiment.config import STRATEGIES, Experiment
 from fedlib.experiment.digests import file_digest, is_model_file
 from fedlib.experiment.files import file_names
+from fedlib.experiment.profiles import AT_THE_NODES
 from fedlib.experiment.result import FORMAT, Result, read_versioned
 
 MANIFEST, RESULT = "experiment.json", "result.json"
@@ -146,6 +148,18 @@ def old_nodes_differ(manifest: Manifest, partitions: Mapping[str, Corpus]) -> bo
         return False
     each = repr([(name, partitions[name].digest()) for name in sorted(partitions)])
     return hashlib.sha256(each.encode()).hexdigest() != manifest.data_digest
+
+
+def warn_if_old(manifest: Manifest, experiment: Experiment) -> None:
+    """Say so if the run depends on something of which that release kept no digest."""
+    unseen_data = experiment.dp_noise or experiment.data == AT_THE_NODES
+    own = experiment.strategy not in STRATEGIES or Path(experiment.model).is_dir()
+    if manifest.predates_digests and (unseen_data or own):
+        warnings.warn(
+            f"{experiment.out} is from a release that kept no digest of a model's "
+            "folder, a strategy or unseen data. A change in those may go unseen.",
+            stacklevel=1,
+        )
 
 
 def _old_defaults(config: Mapping[str, Any]) -> dict[str, Any]:

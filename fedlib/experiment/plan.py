@@ -23,7 +23,7 @@ from fedlib.federation import (
 from fedlib.federation.fedavg import Aggregate
 from fedlib.tasks import Recipe, TaskSpec, load_object
 
-Part = TypeVar("Part", TaskSpec, Recipe)
+Settings = TypeVar("Settings", TaskSpec, Recipe)
 
 
 def load_strategy(name: str, given: object = None) -> Strategy | ClientRule | None:
@@ -76,8 +76,8 @@ def plan_of(
     no_steps = {"lr": 0.0, "batch_size": 0} if experiment.method == "head" else {}
     others = experiment.keeps_other_classes
     instructions = Instructions(
-        _part(TaskSpec, experiment, labels=tuple(labels), other_classes=others),
-        _part(Recipe, experiment, **no_steps),
+        _settings_of(TaskSpec, experiment, labels=tuple(labels), other_classes=others),
+        _settings_of(Recipe, experiment, **no_steps),
         client_rule="fedavg" if strategy else name,
         proximal_mu=mu,
         upload_bits=bits,
@@ -99,8 +99,10 @@ def plan_of(
     )
 
 
-def _part(kind: type[Part], experiment: Experiment, **extra: Any) -> Part:
-    """The lower layers' settings share their names with the experiment's."""
+def _settings_of(
+    kind: type[Settings], experiment: Experiment, **extra: Any
+) -> Settings:
+    """A `kind` filled from the experiment's parameters of the same names."""
     names = [field.name for field in fields(kind) if field.name not in extra]
     return kind(**{name: getattr(experiment, name) for name in names}, **extra)
 

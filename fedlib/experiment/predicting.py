@@ -37,7 +37,7 @@ from fedlib.tasks import (
 Answer = tuple[str, float | None]
 _TEXTS_AT_ONCE = 256
 # What `columns` said of the training file alone.
-_OF_ONE_FILE = re.compile(r"\b(encoding|sheet|subset)\s*=[^,;]*[,;]?", re.IGNORECASE)
+_FILE_OPTIONS = re.compile(r"\b(encoding|sheet|subset)\s*=[^,;]*[,;]?", re.IGNORECASE)
 # A spreadsheet would run such a cell as a formula. A plain number is none.
 _FORMULA = re.compile(r"(?![-+]?\d*[.,]?\d+\Z)(\s*[-=+@＝＋－＠]|[\t\r])")  # noqa: RUF001
 
@@ -70,14 +70,14 @@ def predict(
         raise InputError(f"predict needs a classifier or a translator, not {task}.")
     if client is not None and client not in names:
         raise InputError(f"The run has no client {client!r}. {suggest(client, names)}")
-    columns = columns or _OF_ONE_FILE.sub("", result.config["columns"] or "")
+    columns = columns or _FILE_OPTIONS.sub("", result.config["columns"] or "")
     rows = read_unlabelled(os.fspath(data), task, columns)
     table = pd.DataFrame([row.cells for row in rows]).fillna("")
     table = table.rename(
         columns={n: f"earlier {n}" for n in ("prediction", "confidence")}
     )
     answers: list[Answer] = [("", None)] * len(rows)
-    groups = _by_client(rows, result, client or result.site)
+    groups = _rows_by_client(rows, result, client or result.site)
     with progress_bar("predicting", len(rows), " rows") as bar:
         for at, answer in _answers(folder, result, groups, device):
             answers[at] = answer
@@ -100,10 +100,10 @@ def _escape_formula(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def _by_client(
+def _rows_by_client(
     rows: Sequence[NewRow], result: Result, client: str | None
 ) -> dict[str, dict[int, Example]]:
-    """The rows that have a text, by their client and place. "" is no known client."""
+    """The rows that have a text, by client and row number. "" is no known client."""
     names, config = result.data["clients"], result.config
     known = tuple(result.data["train"] or config["languages"] or ())
     translates = config["task"] == "translation"
@@ -156,7 +156,7 @@ def _answers(
             "shared head. A client or language column, or --client, would name one.",
             stacklevel=1,
         )
-    told = {
+    settings = {
         k: config[k] for k in ("task", "method", "max_length", "beams") if k in config
     }
     labels, task = tuple(result.data["labels"]), None
@@ -165,7 +165,7 @@ def _answers(
             model = str((run / "model" / (files[name] if local else "")).absolute())
             if labels and trained_classes(model) != {*labels}:
                 raise InputError(f"{model} is not the classifier that this run saved.")
-            task = load_task(TaskSpec(model, labels=labels, device=device, **told))
+            task = load_task(TaskSpec(model, labels=labels, device=device, **settings))
         own = None
         if _chose_own(result.comparison.get(name)):
             own = _own_model(run, name, files[name])

@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 from fedlib.data import identify
-from fedlib.experiment.validation import OF_FINE_TUNING, UNDER_A_HEAD
+from fedlib.experiment.validation import FINE_TUNING_OPTIONS, HEAD_VALUES
 
 # What `data` says when each node names its own file.
 AT_THE_NODES = "nodes"
@@ -74,18 +74,18 @@ def fill_from_profile(given: dict[str, Any]) -> dict[str, Any]:
     """`given` on top of its profile, and the method that follows from it."""
     defaults, method = _profile(given), given.get("method", _default_method(given))
     if method == "head":  # A profile's way to train is for fine-tuning.
-        unused = (*OF_FINE_TUNING, "layers")
-        defaults = {k: v for k, v in defaults.items() if k not in unused} | UNDER_A_HEAD
+        unused = (*FINE_TUNING_OPTIONS, "layers")
+        defaults = {k: v for k, v in defaults.items() if k not in unused} | HEAD_VALUES
     return defaults | {"method": method} | given
 
 
 def _default_method(given: Mapping[str, Any]) -> str:
-    """A command that says how to fine-tune means it."""
+    """head for own data or a certificate, unless an option of fine-tuning is set."""
     if "epsilon" in given:
         return "head"
     usual = {"init": "pretrained", "precision": "fp32"}
     said = {name for name, value in given.items() if value != usual.get(name)}
-    tuned = said & {*OF_FINE_TUNING, "layers"} or given.get("setting") == "local"
+    tuned = said & {*FINE_TUNING_OPTIONS, "layers"} or given.get("setting") == "local"
     if tuned or given.get("task", "classification") != "classification":
         return "fine-tune"
     own_data = not identify(str(given.get("data", "plone")))
@@ -137,7 +137,7 @@ def dependent_defaults(
 
 
 def _default_embeddings(checked: Mapping[str, Any]) -> str:
-    """The rows that training moved in a public table would list a reader's words."""
+    """Frozen for own data, since the rows that changed would show its words."""
     if checked["lora_rank"]:
         return "frozen"
     would_show_words = (
@@ -150,7 +150,7 @@ def _default_embeddings(checked: Mapping[str, Any]) -> str:
 
 
 def _default_rate(layers: int | None, setting: str) -> float:
-    """A rate that suits one layer would wreck twelve."""
+    """The learning rate for a model's depth: a shallow one takes a higher rate."""
     if layers is None:
         return 5e-5
     # book/results/classification-rates.json has the search behind these two.

@@ -126,7 +126,7 @@ class Comparison(_Record):
     # The chosen model's answers, counted by the true class and then the answer.
     confusion: dict[str, dict[str, int]] = Field(default={}, repr=False)
 
-    def judged(self, clients: int) -> Self:
+    def with_verdict(self, clients: int) -> Self:
         """This comparison with its verdict, in a run with so many `clients`."""
         gain, lead = self.gain, self.ngram_lead
         if not gain:

@@ -9,10 +9,8 @@ import json
 import os
 import secrets
 import shutil
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Self
 
 from filelock import FileLock, Timeout
@@ -21,7 +19,7 @@ from safetensors import SafetensorError
 from fedlib.data import Corpus
 from fedlib.errors import InputError, RunError, first_line
 from fedlib.experiment.checks import resolve
-from fedlib.experiment.config import DEFAULTS, OF_THE_MACHINE, STRATEGIES, Experiment
+from fedlib.experiment.config import DEFAULTS, MACHINE_OPTIONS, Experiment
 from fedlib.experiment.digests import code_digests, model_digest
 from fedlib.experiment.files import (
     SCRATCH_PREFIX,
@@ -40,8 +38,8 @@ from fedlib.experiment.manifest import (
     old_nodes_differ,
     output_digest,
     read_manifest,
+    warn_if_old,
 )
-from fedlib.experiment.profiles import AT_THE_NODES
 from fedlib.experiment.result import Result
 
 
@@ -90,7 +88,7 @@ class RunFolder:
         self.manifest = stored or Manifest(config=settings, data_digest="")
         began = DEFAULTS | self.manifest.config
         more_rounds = settings["rounds"] > began["rounds"]
-        free = (*OF_THE_MACHINE, "rounds" if more_rounds else "")
+        free = (*MACHINE_OPTIONS, "rounds" if more_rounds else "")
         if changes := [
             f"{name} is {began[name]!r} there and {value!r} here"
             for name, value in settings.items()
@@ -100,7 +98,7 @@ class RunFolder:
         if not stored:
             self._refuse_other_files()
         model = model_digest(self._experiment.model)
-        self.check_sources({"the model": model} | self._code)
+        self.check_digests({"the model": model} | self._code)
 
     def other_experiment(self, difference: str) -> str:
         """The message for a folder whose run differs from this one."""
@@ -113,7 +111,7 @@ class RunFolder:
         self.manifest.key = self.manifest.key or secrets.token_hex(16)
         return self.manifest.key, known
 
-    def check_sources(self, digests: Mapping[str, str]) -> None:
+    def check_digests(self, digests: Mapping[str, str]) -> None:
         """Compare digests with those recorded, and record the new ones."""
         for what, digest in digests.items():
             if digest and self.manifest.sources.setdefault(what, digest) != digest:
@@ -126,7 +124,7 @@ class RunFolder:
             raise InputError(self.other_experiment("the data has changed"))
         self.manifest.data_digest = digest
         groups = json.dumps([example.group for example in corpus.test]).encode()
-        self.check_sources({"the data's grouping": hashlib.sha256(groups).hexdigest()})
+        self.check_digests({"the data's grouping": hashlib.sha256(groups).hexdigest()})
 
     def check_partitions(self, partitions: Mapping[str, Corpus]) -> None:
         """Compare the data of nodes that cannot do so themselves."""
@@ -140,12 +138,12 @@ class RunFolder:
             for scratch in self.path.glob(f"{parent}{SCRATCH_PREFIX}*"):
                 shutil.rmtree(scratch)  # What a killed run left behind.
         self.manifest.refuse_edited(self.path)
+        warn_if_old(self.manifest, experiment)
         lost = [name for name in files if not (self.path / name).exists()]
         trained = self.manifest.config["rounds"]
         if RESULT in files and not lost:
             result = Result.load(self.path)
             if result.config["rounds"] == experiment.rounds:
-                self._warn_if_unchecked()
                 return result
         # A head is fitted again. To do so under privacy would spend epsilon twice.
         refit = experiment.method == "head" and not experiment.private
@@ -157,7 +155,6 @@ class RunFolder:
                 "fedlib.Result.load reads a result without these checks."
             )
         self._refuse_other_files()
-        self._warn_if_unchecked()
         return None
 
     def write_manifest(self, again: bool = False) -> None:
@@ -166,7 +163,7 @@ class RunFolder:
             return
         self.manifest.config = self._experiment.settings()
         if "the model" not in self.manifest.sources:  # It has only now been downloaded.
-            self.check_sources({"the model": model_digest(self._experiment.model)})
+            self.check_digests({"the model": model_digest(self._experiment.model)})
         write_text(self.path / MANIFEST, self.manifest.model_dump_json(indent=2) + "\n")
         self._written = True
 
@@ -194,7 +191,7 @@ class RunFolder:
         self.manifest.refuse_edited(self.path)
         for name in new.keys() - old.keys():
             if os.path.lexists(self.path / name):  # It has come since the run began.
-                raise InputError(self._not_ours(name))
+                raise InputError(self._foreign_file(name))
         # result.json goes first and comes last, since it marks a finished run.
         for name in sorted(old, key=lambda name: name != RESULT):
             if old[name]:
@@ -212,26 +209,14 @@ class RunFolder:
             path = self.path / name
             is_empty = path.is_dir() and not any(p.is_file() for p in path.rglob("*"))
             if os.path.lexists(path) and not is_empty and name not in ours:
-                raise InputError(self._not_ours(name))
+                raise InputError(self._foreign_file(name))
         saved = self.path / "checkpoints"
         is_no_folder = os.path.lexists(saved) and not saved.is_dir()
         if is_no_folder or (not self._resumed and has_checkpoints(self.path)):
-            raise InputError(self._not_ours("checkpoints"))
+            raise InputError(self._foreign_file("checkpoints"))
 
-    def _not_ours(self, name: str) -> str:
+    def _foreign_file(self, name: str) -> str:
         return (
             f"{self.path} already holds {name!r}, which this run did not write. "
             "Move it away, or choose another folder."
         )
-
-    def _warn_if_unchecked(self) -> None:
-        experiment = self._experiment
-        local_code = experiment.strategy not in STRATEGIES
-        unseen_data = experiment.dp_noise or experiment.data == AT_THE_NODES
-        unknown = unseen_data or local_code or Path(experiment.model).is_dir()
-        if self.manifest.predates_digests and unknown:
-            warnings.warn(
-                f"{self.path} is from a release that kept no digest of a model's "
-                "folder, a strategy or unseen data. A change in those may go unseen.",
-                stacklevel=1,
-            )

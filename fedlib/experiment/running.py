@@ -67,13 +67,9 @@ def run_with(
         with folder.writing() if folder else nullcontext():
             if experiment.setting == "local":  # Each client is a federation of one.
                 assert isinstance(clients, InProcessClients)
-                trained = merge_local_runs(
-                    (
-                        name,
-                        train(InProcessClients({name: clients.sites[name].corpus}), at),
-                    )
-                    for name, at in file_names(clients.sites).items()
-                )
+                files = file_names(clients.sites)
+                runs = (train(clients.only(name), files[name]) for name in files)
+                trained = merge_local_runs(zip(files, runs, strict=True))
             else:
                 trained = train(clients)
             result = assemble(experiment, clients, trained)

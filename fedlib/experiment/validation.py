@@ -21,19 +21,19 @@ _SYNONYMS = {
     "clients": "nodes",
 }
 
-_OF_ONE_TASK = {
+_TASK_OPTIONS = {
     "labels": "classification",
     "label_skew": "classification",
     "beams": "translation",
 }
-_OF_A_SERVER = ("clients_per_round", "upload_bits", "dp_noise")
-_WITH_A_RATE = ("fedavgm", "fedadam", "fedyogi")
-_ON_THE_MEAN = ("fedavg", "fedprox", *_WITH_A_RATE)
+_SERVER_OPTIONS = ("clients_per_round", "upload_bits", "dp_noise")
+_SERVER_OPTIMIZERS = ("fedavgm", "fedadam", "fedyogi")
+_MEAN_STRATEGIES = ("fedavg", "fedprox", *_SERVER_OPTIMIZERS)
 # Each does nothing under any other strategy.
-_OF_A_STRATEGY = {
+_STRATEGY_OPTIONS = {
     "proximal_mu": ("fedprox",),
-    "server_lr": _WITH_A_RATE,
-    "server_momentum": _WITH_A_RATE,
+    "server_lr": _SERVER_OPTIMIZERS,
+    "server_momentum": _SERVER_OPTIMIZERS,
 }
 _VOIDS_A_CERTIFICATE = {
     "dp_noise": "clients report exact counts of errors, which would escape the noise",
@@ -41,13 +41,13 @@ _VOIDS_A_CERTIFICATE = {
     "quorum": "every client's errors must be counted",
     "precision": "the errors must be those of the saved fp32 model",
 }
-# The head would ignore these, and a result shows the two values below.
-OF_FINE_TUNING = (
+# The method head would ignore these. Its result shows the two values below.
+FINE_TUNING_OPTIONS = (
     *("rounds", "patience", "local_epochs", "batch_size", "lr", "weight_decay"),
-    *("optimizer", "optimizer_state", "strategy", *_OF_A_STRATEGY, *_OF_A_SERVER),
+    *("optimizer", "optimizer_state", "strategy", *_STRATEGY_OPTIONS, *_SERVER_OPTIONS),
     *("dp_clip", "lora_rank", "lora_factor", "embeddings", "init", "precision"),
 )
-UNDER_A_HEAD = {"rounds": 1, "embeddings": "frozen"}
+HEAD_VALUES = {"rounds": 1, "embeddings": "frozen"}
 
 
 def nearest_parameter(name: str, known: Collection[str]) -> str:
@@ -99,10 +99,10 @@ def conflicts(values: Mapping[str, Any], changed: set[str]) -> Iterator[str]:
         yield from _head_conflicts(values, changed)
     elif values["epsilon"]:
         yield "epsilon needs the method head. To fine-tune, use dp_noise."
-    for name, task in _OF_ONE_TASK.items():
+    for name, task in _TASK_OPTIONS.items():
         if name in changed and values["task"] != task and ":" not in values["task"]:
             yield f"{name} applies only to {task}."
-    for name, strategies in _OF_A_STRATEGY.items():
+    for name, strategies in _STRATEGY_OPTIONS.items():
         if name in changed and values["strategy"] not in strategies:
             yield f"{name} applies only to {', '.join(strategies)}."
     if values["model"] is None:
@@ -116,7 +116,7 @@ def conflicts(values: Mapping[str, Any], changed: set[str]) -> Iterator[str]:
         for name in sorted(changed & _VOIDS_A_CERTIFICATE.keys()):
             yield f"certify cannot take {name}: {_VOIDS_A_CERTIFICATE[name]}."
     if values["setting"] == "local":
-        for name in sorted(changed & {*_OF_A_SERVER, "strategy", "quorum"}):
+        for name in sorted(changed & {*_SERVER_OPTIONS, "strategy", "quorum"}):
             yield f"Local clients have no server, so {name} does not apply."
     if values["dp_noise"]:
         yield from _privacy_conflicts(values["strategy"], values["optimizer_state"])
@@ -135,8 +135,8 @@ def _needs_one_classifier(asked: str, values: Mapping[str, Any]) -> Iterator[str
 def _head_conflicts(values: Mapping[str, Any], changed: set[str]) -> Iterator[str]:
     asked = "epsilon" if values["epsilon"] else "The method head"
     yield from _needs_one_classifier(asked, values)
-    for name in OF_FINE_TUNING:
-        if name in changed and values[name] != UNDER_A_HEAD.get(name):
+    for name in FINE_TUNING_OPTIONS:
+        if name in changed and values[name] != HEAD_VALUES.get(name):
             yield (
                 f"{asked} fits a head in one round on a frozen, pretrained encoder, "
                 f"so {name} does not apply. It is for the method fine-tune."
@@ -150,10 +150,10 @@ def _head_conflicts(values: Mapping[str, Any], changed: set[str]) -> Iterator[st
 
 
 def _privacy_conflicts(strategy: str, optimizer_state: str) -> Iterator[str]:
-    if strategy not in _ON_THE_MEAN:
+    if strategy not in _MEAN_STRATEGIES:
         yield (
             f"Privacy adds its noise to a mean, so it needs one of "
-            f"{', '.join(_ON_THE_MEAN)}, not {strategy}."
+            f"{', '.join(_MEAN_STRATEGIES)}, not {strategy}."
         )
     if optimizer_state == "keep":
         yield (

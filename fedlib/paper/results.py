@@ -15,7 +15,7 @@ import pandas as pd
 from fedlib.data import identify
 from fedlib.errors import InputError
 from fedlib.experiment import Scored
-from fedlib.experiment.config import OF_THE_MACHINE
+from fedlib.experiment.config import MACHINE_OPTIONS
 from fedlib.paper.table import (
     AVERAGE,
     NO_SCORES,
@@ -36,7 +36,7 @@ Chosen = dict[Row, list[Scored]]
 # What a score means depends on these, so a table has one value of each.
 _SAME_IN_A_TABLE = ("task", "model", "layers", "max_length", "mask_seeds", "beams")
 # Only these may differ among the runs behind one row.
-_FREE_IN_A_ROW = ("lr", "seed", "data", *OF_THE_MACHINE)
+_FREE_IN_A_ROW = ("lr", "seed", "data", *MACHINE_OPTIONS)
 
 
 def choose(results: Iterable[Scored]) -> Chosen:

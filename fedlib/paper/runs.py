@@ -81,7 +81,7 @@ class Run:
 
     @property
     def name(self) -> str:
-        """The study has two tasks on one corpus, so its names begin with the task."""
+        """Its corpus and folder, after its task where two tasks share a corpus."""
         task = f"{self.experiment.task}/" if self.experiment.profile == STUDY else ""
         return f"{task}{self.corpus}/{self.folder.name}"
 

@@ -105,7 +105,7 @@ class Table:
 
 
 def merit(task: str, score: float) -> float:
-    """Higher is better. Perplexity should be low, and a diverged run is worst."""
+    """A sort key: higher is better, even for perplexity, and NaN is worst."""
     if math.isnan(score):
         return -math.inf
     return -score if task == "masked-lm" else score
