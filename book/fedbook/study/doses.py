@@ -6,10 +6,6 @@ from typing import Any
 from fedlib.experiment import Experiment, Scored
 
 _PARTS = ("untrained", "runs", "controls", "classification")
-_TASKS = {
-    "masked-lm": ("europarl", "perplexity"),
-    "classification": ("plone", "accuracy"),
-}
 
 
 class RecordedRun(Scored):
@@ -34,7 +30,8 @@ def arms_of(record: dict[str, Any]) -> Arms:
 
 
 def _read(record: dict[str, Any], run: dict[str, Any]) -> RecordedRun:
-    data, metric = _TASKS[run["config"]["task"]]
+    is_lm = run["config"]["task"] == "masked-lm"
+    data, metric = ("europarl", "perplexity") if is_lm else ("plone", "accuracy")
     made = Experiment(model="a small ModernBERT", data=data, **run["config"])
     outcomes = [
         {"language": language, "client": "", "group": str(group), "sums": sums}

@@ -14,23 +14,10 @@ from fedbook.study.display import show_paper_table
 from fedbook.study.doses import arms_of
 from fedbook.study.findings import FINDINGS, Finding, Judged, judge, points
 from fedbook.study.quoted import quoted
-from fedlib import InputError
+from fedlib import InputError, paper
 from fedlib.chapters import book_root
 from fedlib.experiment import Scored
-from fedlib.paper import (
-    BASELINE,
-    SETTINGS,
-    UNTRAINED,
-    Chosen,
-    Table,
-    choose,
-    chosen_rates,
-    identity,
-    load_result,
-    read_record,
-    results_table,
-    subject,
-)
+from fedlib.paper import BASELINE, SETTINGS, UNTRAINED, Chosen, Table
 from fedlib.report import show_table
 
 # The paper's table of each task, and the heading of its evidence in chapter 15.
@@ -56,12 +43,12 @@ class Recorded:
 
     @cached_property
     def chosen(self) -> Chosen:
-        return choose(self.results)
+        return paper.choose(self.results)
 
     @cached_property
     def table(self) -> Table:
         only_untrained = list(self.chosen) == [BASELINE]
-        return results_table(self.results, [BASELINE] if only_untrained else ())
+        return paper.results_table(self.results, [BASELINE] if only_untrained else ())
 
     @cached_property
     def judged(self) -> dict[str, Judged]:
@@ -71,7 +58,7 @@ class Recorded:
         config = self.results[0].config
         cut = f", cut to depth {config['layers']}" if config["layers"] else ""
         model = config["model"] + cut
-        what = f"test {subject(self.table.task, self.table.corpus)}, by {model}"
+        what = f"test {paper.subject(self.table.task, self.table.corpus)}, by {model}"
         if self.folder:
             return f"Yours, recorded in {self.folder}: {what}."
         origins = dict.fromkeys(
@@ -91,14 +78,14 @@ def our_tables(record: dict[str, Any]) -> list[Recorded]:
         if (arm in SETTINGS and tokens == 0) or (arm in _ROWS and tokens == most):
             by_task[task] += results
     path = book_root() / "book/results/study/translation-ntrex.json"
-    tables = [*by_task.values(), read_record(path)]
+    tables = [*by_task.values(), paper.read_record(path)]
     return [Recorded(own, unigram=record["unigram_perplexity"]) for own in tables]
 
 
 def your_tables(folder: Path) -> list[Recorded]:
     """The tables that the finished runs in `folder` make, at any depth."""
     paths = sorted(folder.expanduser().rglob("result.json"))
-    results = [load_result(path.parent) for path in paths]
+    results = [paper.load_result(path.parent) for path in paths]
     if not (scored := [result for result in results if not result.privacy]):
         raise InputError(f"{folder} holds no finished run with scores.")
     return [Recorded(results, folder) for results in kept_apart(scored)]
@@ -108,7 +95,7 @@ def kept_apart(results: Iterable[Scored]) -> list[list[Scored]]:
     """Group results that have one model and one test set."""
     groups = defaultdict(list)
     for result in results:
-        groups[repr(identity(result))].append(result)
+        groups[repr(paper.identity(result))].append(result)
     return list(groups.values())
 
 
@@ -116,7 +103,7 @@ def show_scores(tables: Sequence[Recorded], task: str) -> None:
     """A task's tables, with the rates that a reader's own runs chose."""
     for each in (each for each in tables if each.table.task == task):
         show_paper_table(each.table, each.caption())
-        if each.folder and not (rates := chosen_rates(each.results)).empty:
+        if each.folder and not (rates := paper.chosen_rates(each.results)).empty:
             caption = f"Yours, recorded in {each.folder}: chosen on validation."
             show_table(rates, caption, index=False)
 
