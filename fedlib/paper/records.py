@@ -42,7 +42,7 @@ def group_sums(
     for outcome in result.outcomes:
         parts[ranks[outcome.group], outcome.language].append(outcome.sums)
     for (rank, language), rows in sorted(parts.items()):
-        sums = [sum(column) for column in zip(*rows, strict=True)]
+        sums = [sum(column, 0.0) for column in zip(*rows, strict=True)]
         if digits:
             sums = [int(x) if x.is_integer() else round(x, digits) for x in sums]
         found[language].append([rank, *sums])

@@ -78,7 +78,7 @@ def our_tables(record: dict[str, Any]) -> list[Recorded]:
         if (arm in SETTINGS and tokens == 0) or (arm in _ROWS and tokens == most):
             by_task[task] += results
     path = book_root() / "book/results/study/translation-ntrex.json"
-    tables = [*by_task.values(), paper.read_record(path)]
+    tables: list[Sequence[Scored]] = [*by_task.values(), paper.read_record(path)]
     return [Recorded(own, unigram=record["unigram_perplexity"]) for own in tables]
 
 
