@@ -58,6 +58,7 @@ sphinx:
     html_static_path: [book/_static]
     html_extra_path: [book/_static/moved]  # Redirects from old addresses.
     html_css_files: [book.css]
+    html_js_files: [enlarge.js]
     html_theme_options:
       navbar_persistent: []
       logo:

@@ -120,8 +120,17 @@ def test_every_figure_and_table_outside_a_solution_has_its_caption(path):
                 shown.append("Figure")
             elif page.startswith("<table"):
                 shown.append("Table")
-        captions = re.findall(r"^\*\*(Figure|Table)\.\*\* ", after.source, re.M)
+        prose = re.sub(r"\|\n\n\*\*Table", "", after.source)  # The next test's.
+        captions = re.findall(r"^\*\*(Figure|Table)\.\*\* ", prose, re.M)
         assert captions == shown, cell.source
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_every_markdown_table_has_its_caption(path):
+    for prose in prose_cells(path):
+        for block, after in pairwise([*prose.split("\n\n"), ""]):
+            if re.search(r"^[ :|-]*\|[ :]*---", block, re.M):
+                assert after.startswith("**Table.** "), block
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -138,6 +147,22 @@ def test_a_citation_is_a_link_that_gives_its_entrys_year(path):
 def test_a_chapter_of_practice_ends_with_a_command_for_the_readers_data(path):
     sections = "\n".join(prose_cells(path)).split("\n## ")
     assert sections[-3].startswith("On your own data") and "```bash" in sections[-3]
+
+
+@pytest.mark.parametrize(
+    ("reader", "pages"),
+    [
+        ("Student", "0.|1[0128]|many"),
+        ("Researcher", "1[0-5]|lag"),
+        ("Engineer", "1[679]|20|one"),
+    ],
+)
+def test_the_landing_page_gives_each_paths_length(reader, pages):
+    card = rf"{reader}\n\*(\d+) chapters, (\d+),000 words"
+    [(count, thousands)] = re.findall(card, (ROOT / "book/intro.md").read_text())
+    path = [page for page in NOTEBOOKS if re.match(pages, page.name)]
+    words = sum(len(cell.split()) for page in path for cell in prose_cells(page))
+    assert int(count) == len(path) and abs(words / 1000 - int(thousands)) < 1
 
 
 def test_no_page_or_record_names_a_folder_outside_the_repository():

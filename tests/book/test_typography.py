@@ -45,6 +45,15 @@ def test_figures_and_tables_are_numbered_apart_and_origins_fold():
     assert page.xpath("//p[@class='key']/text()") == ["* Best."]
 
 
+def test_a_markdown_table_is_numbered_among_the_computed_ones():
+    written = '<div class="pst-scrollable-table-container"><table></table></div>'
+    body = [TITLE, CELL(TABLE("Computed.")), CAPTION("Table", "Ours.")]
+    body += [written, CAPTION("Table", "In words.")]
+    page = html.fromstring(typeset("".join(body), {}))
+    [figure] = page.xpath("//figure[.//table[not(@class)]]")
+    assert figure.text_content() == "Table 4.2. In words."
+
+
 def test_only_a_terms_first_use_in_prose_is_linked():
     terms = {"Risk": ("#risk", "A loss."), "Excess risk": ("#excess", "More.")}
     body = "<h2>Risk</h2><p><code>risk</code> A brisk excess\nrisk, risks, risk.</p>"

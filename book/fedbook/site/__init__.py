@@ -25,9 +25,9 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("config-inited", _carry_assets)
     app.connect("source-read", _expand)
     app.connect("env-updated", _let_links_reach_theorems)
+    app.connect("env-check-consistency", _number_within_pages)
     app.connect("html-page-context", _typeset)
     app.connect("build-finished", _address_downloads)
-    app.connect("autodoc-process-signature", _shorten_signature)
     # Each field of a named tuple would be listed as "Alias for field number 0".
     app.connect("autodoc-skip-member", lambda *a: "Alias for" in repr(a[3]) or None)
     return {"parallel_read_safe": True}
@@ -77,6 +77,14 @@ def _let_links_reach_theorems(app: Sphinx, env: BuildEnvironment) -> None:
         anchors.setdefault(label, (0, label, label))  # Line, id and default words.
 
 
+def _number_within_pages(app: Sphinx, env: BuildEnvironment) -> None:
+    """An unnumbered page counts theorems and exercises from 1, as it does figures."""
+    for page, kinds in env.toc_fignumbers.items():
+        if not env.toc_secnumbers.get(page, {}).get(""):
+            for kind, labels in kinds.items():
+                kinds[kind] = {label: (n,) for n, label in enumerate(labels, start=1)}
+
+
 def _typeset(app: Sphinx, page: str, template: str, context: Any, tree: Any) -> None:
     if "body" in context:
         is_chapter = context.get("page_source_suffix") == ".ipynb"
@@ -94,8 +102,3 @@ def _glossary(app: Sphinx, page: str) -> dict[str, tuple[str, str]]:
             address = f"{app.builder.get_relative_uri(page, home)}#{label}"
             terms[term] = address, re.split(r"(?<=\.) ", meaning)[0]
     return terms
-
-
-def _shorten_signature(app: Sphinx, what: str, name: str, *rest: Any) -> Any:
-    """Pydantic's own signature is a page of validators."""
-    return ("(**parameters)", None) if name == "fedlib.Experiment" else None

@@ -48,8 +48,6 @@ def _read(site: Path, name: str, pages: set[str]) -> tuple[str, str]:
         element.extract()
     for element in article.select("details"):
         element.name = "div"
-    for element in article.select("[hidden]"):
-        del element["hidden"]
     for element in article.select("[id]"):
         element["id"] = anchor(name, str(element["id"]))
     for image in article.select("img:not([src^='data:'])"):

@@ -36,7 +36,6 @@ if importlib.util.find_spec("fedbook") is None:
     subprocess.run([*pip, f"fedlib @ {{FEDLIB}}"], check=True)
     importlib.invalidate_caches()"""
 _IMPORTS = "# Imports, and the check of the parameters.\n"
-_OPENING = ("Parameters", "Install", "Imports")
 _FOLDED = {"hide-input", "hide-cell"}
 
 
@@ -48,7 +47,7 @@ def tidy(notebook: NotebookNode, repository: str) -> None:
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     code[1].source = _INSTALL.format(source=repository and f"git+{repository}")
     code[2].source = _IMPORTS + code[2].source.removeprefix(_IMPORTS)
-    for cell, name in zip(code, _OPENING, strict=False):
+    for cell, name in zip(code, ("Parameters", "Install", "Imports"), strict=False):
         tags = cell.metadata.setdefault("tags", [])
         tags += [] if "hide-input" in tags else ["hide-input"]
         cell.metadata["mystnb"] = {"code_prompt_show": name, "code_prompt_hide": name}

@@ -43,7 +43,6 @@ def numbers() -> dict[str, dict[str, Any]]:
 
 def draw_pictures(root: Path) -> None:
     shown = numbers()
-    (root / FOLDER).mkdir(exist_ok=True)
     for name, panels in FILES.items():
         fig, axes = figure(1, len(panels), squeeze=False)
         fig.set_size_inches(4 * len(panels), 3.7)

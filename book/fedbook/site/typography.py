@@ -10,8 +10,9 @@ _FORMULA = r'<span class="math[^"]*">[^<]*</span>'
 _PUNCTUATED = re.compile(rf"\({_FORMULA}[.,;:?)]*|{_FORMULA}[.,;:?)]+")
 _SHOWN = {
     "Figure.": ".cell_output > .image-reference, .slider",
-    "Table.": "table.dataframe",
+    "Table.": "table",
 }
+_HOLDERS = ["cell", "pst-scrollable-table-container"]  # The second is a Markdown table.
 _ORIGIN = re.compile("computed|recorded|quoted", re.IGNORECASE)
 # Where a link would be out of place, or out of sight.
 _NO_LINKS = "a, code, .math, .cell, .dropdown, .admonition-title, figure"
@@ -28,7 +29,7 @@ def typeset(body: str, terms: Mapping[str, tuple[str, str]]) -> str:
 
 
 def _attach_captions(page: BeautifulSoup) -> None:
-    """A paragraph that begins **Figure.** or **Table.** captions the cell above it."""
+    """A paragraph that begins **Figure.** or **Table.** captions what is above it."""
     chapter = page.select_one("h1 .section-number")
     prefix = chapter.get_text().strip() if chapter else ""
     counts: Counter[str] = Counter()
@@ -36,8 +37,8 @@ def _attach_captions(page: BeautifulSoup) -> None:
         kind, caption = label.get_text(), label.parent
         if kind not in _SHOWN or caption is None:
             continue
-        cell = caption.find_previous_sibling(class_="cell")
-        found = cell.select(_SHOWN[kind]) if cell else []
+        above = caption.find_previous_sibling(class_=_HOLDERS)
+        found = above.select(_SHOWN[kind]) if above else []
         shown = next((tag for tag in found if not tag.find_parent("figure")), None)
         if shown is None:  # A reader's parameters have left it out.
             caption.decompose()
@@ -52,7 +53,7 @@ def _attach_captions(page: BeautifulSoup) -> None:
         else:
             figure.insert(0, caption)
             shown.wrap(page.new_tag("div", attrs={"class": "scrolls"}))
-            figure.extend(_footnotes(page, shown))
+            figure.extend(_footnotes(page, shown) if shown.caption else [])
 
 
 def _footnotes(page: BeautifulSoup, table: Tag) -> list[Tag]:

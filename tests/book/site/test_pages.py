@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
@@ -161,6 +162,30 @@ def test_a_slider_moves_by_keyboard_and_leaves_the_other_alone(page, address):
     assert shown.all_inner_texts() == [other, "Bits B = 2"]
     expect(control).to_have_attribute("aria-valuetext", "Bits B = 2")
     expect(page.locator(".slider .untrusted:visible")).to_have_count(0)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_numbers_everything_in_one_way(site, name):
+    """After its chapter, if it has a number, and from 1 in any case."""
+    page = html.parse(site / f"{name}.html")
+    chapter = page.xpath("string(//h1/*[@class='section-number'])").strip()
+    labels = "//figcaption/strong/text() | //*[@class='caption-number']/text()"
+    counts = Counter()
+    for kind, number in (x.split() for x in page.xpath(labels) if re.search(r"\d", x)):
+        counts[kind] += 1
+        assert number.rstrip(".") == f"{chapter}{counts[kind]}"
+
+
+@pytest.mark.parametrize("holder", [".image-reference", ".slider"])
+def test_a_tap_enlarges_a_figure_on_a_phone(page, address, holder):
+    page.set_viewport_size(PHONE)
+    page.goto(f"{address}/book/theory/07-privacy-and-communication.html")
+    image = page.locator(f"figure {holder} img:visible").first
+    image.click()
+    assert image.bounding_box()["width"] > 1.5 * PHONE["width"]
+    assert page.evaluate(CHECKS, "layout") == []
+    image.click()
+    assert image.bounding_box()["width"] < PHONE["width"]
 
 
 @pytest.mark.parametrize(("language", "word"), [("ar", "لغة"), ("zh-cn", "语言")])
