@@ -28,7 +28,6 @@ from fedlib.experiment.result import (
 from fedlib.federation import ServerState, epsilon_spent, record_noise
 from fedlib.federation.server import scores_from
 from fedlib.tasks import Task
-from fedlib.theory import held_out_bound
 
 _LIBRARIES = ("torch", "transformers", "flwr", "numpy")
 _NOT_SCORES = ("sums", "comparison")
@@ -139,6 +138,8 @@ def _baseline(
 
 def _certificate(state: ServerState) -> Certificate:
     """The test set holds one row of each group, and had no say in the model."""
+    from fedlib.theory import held_out_bound  # Slow to import.
+
     right, count = (
         round(sum(x)) for x in zip(*state.test["sums"].values(), strict=True)
     )
