@@ -4,14 +4,22 @@ BIN := $(CURDIR)/$(VENV)/bin
 # Notebooks name the kernel "python3"; this makes it the environment's own.
 export PATH := $(BIN):$(PATH)
 export JUPYTER_PREFER_ENV_PATH := 1
+# The tests start many processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 RENDER := "$(BIN)/jupyter-book" build --all --warningiserror --keep-going \
 	--nitpick --path-output .
+
+# Workers of one thread each finish sooner than one with several. Each takes a whole
+# file at a time, since its tests share fixtures and a chapter's cells a kernel.
+JOBS ?= 2
+PYTEST := OMP_NUM_THREADS=1 "$(BIN)/pytest" -n $(JOBS) --dist loadfile \
+	--no-loadscope-reorder
 
 NPM ?= npm
 SITE := _build/html _build/.doctrees _build/jupyter_execute
 
-.PHONY: book html pdf check test lint quick unit chapters pages refresh bench lab \
-	setup assets constraints clean
+.PHONY: book html pdf check test aside lint quick unit chapters pages refresh bench \
+	lab setup assets constraints clean
 
 # The old site goes first, so a chapter that fails leaves no stale numbers behind.
 book: setup assets  # Execute every chapter afresh, in a copy, and render that copy.
@@ -28,12 +36,15 @@ pdf: html  # Print the site through Chromium.
 	"$(BIN)/python" -m fedbook.site.pdf . _build/html _build/book.pdf
 
 check: setup  # Lint and types beside the quick tests.
-	OMP_NUM_THREADS=1 $(MAKE) --no-print-directory -j2 lint quick
+	$(MAKE) --no-print-directory -j2 quick aside ASIDE=lint
 
-# Two jobs of one thread each finish sooner than two threads on one job at a time.
-test: lint
-	OMP_NUM_THREADS=1 $(MAKE) --no-print-directory -j2 unit chapters
-	$(MAKE) --no-print-directory pages
+# What can use only one core runs beside the chapters.
+test: setup
+	$(MAKE) --no-print-directory -j2 chapters aside ASIDE="lint pages"
+	$(MAKE) --no-print-directory unit
+
+aside:  # Make ASIDE, and print its output in one piece.
+	@said=$$($(MAKE) $(ASIDE) 2>&1); status=$$?; printf '\n%s\n' "$$said"; exit $$status
 
 lint: setup
 	"$(BIN)/ruff" check .
@@ -45,15 +56,14 @@ lint: setup
 QUICK ?= tests/book tests/data tests/federation tests/paper tests/theory \
 	tests/test_cli.py tests/test_config.py tests/test_repository.py
 quick: setup
-	"$(BIN)/pytest" -q -n 2 --dist worksteal -m "not slow" \
-		--ignore tests/book/site $(QUICK)
+	$(PYTEST) -q -m "not slow" --ignore tests/book/site $(QUICK)
 
 unit: setup
-	"$(BIN)/pytest" --durations=5 --ignore tests/book/site
+	$(PYTEST) --durations=5 --ignore tests/book/site
 
 chapters: setup  # Execute every chapter and compare with its stored outputs.
 	TQDM_DISABLE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 HF_HUB_VERBOSITY=error \
-		"$(BIN)/pytest" --nbval --nbval-current-env book
+		$(PYTEST) --nbval --nbval-current-env book
 
 pages: html  # Open every page in Chromium.
 	"$(BIN)/pytest" tests/book/site
@@ -67,7 +77,7 @@ refresh: setup  # Execute CHAPTERS and store the new outputs in them.
 bench: setup _build/pfl  # Time fedlib beside plain transformers, Flower and pfl-research.
 	"$(BIN)/python" -m benchmarks.speed $(BENCH)
 
-# The `bench` extra, in a folder of its own, since it would downgrade pinned packages.
+# In a folder of its own, since it would downgrade pinned packages.
 _build/pfl: | setup
 	"$(BIN)/python" -m pip install --no-warn-conflicts --target $@ pfl==0.6.0
 

@@ -1,5 +1,6 @@
 """Tiny models in local folders, so that most tests need no download."""
 
+import gc
 import os
 import runpy
 import subprocess
@@ -14,6 +15,11 @@ import fedlib
 
 SMALL = {"languages": "en,fr,ru", "train_size": 12, "eval_size": 8, "rounds": 2}
 SHAPE = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+
+
+def pytest_collection_finish():
+    """The libraries' objects stay to the end, so no collection need search them."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

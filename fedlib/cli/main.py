@@ -1,5 +1,7 @@
 """The `fedlib` command."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -46,6 +48,7 @@ cli.add_command(table)
 def main() -> None:
     """Exit with 2 on bad input and 1 on a failed run, printing only the cause."""
     warnings.formatwarning = _warning_line
+    atexit.register(gc.freeze)  # Python would spend a second taking PyTorch apart.
     try:
         cli(prog_name="fedlib", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
