@@ -176,7 +176,7 @@ def tiny_m2m(tmp_path_factory, corpus, translators):
 @pytest.fixture
 def served(monkeypatch):
     """served(experiment, spoil) runs a server with no data on real nodes' apps."""
-    from fedlib.deploy import apps, node, node_data
+    from fedlib.deploy import apps, node
     from fedlib.experiment.clients import Clients
     from fedlib.experiment.running import run_with
     from fedlib.federation import InProcessGrid
@@ -203,7 +203,7 @@ def served(monkeypatch):
         shards = shards or experiment.deal(experiment.load_corpus())
         monkeypatch.setattr(apps, "read_experiment", lambda _: experiment)
         monkeypatch.setattr(
-            node_data, "find_data", lambda at, _: (at["client"], shards[at["client"]])
+            apps, "find_data", lambda at, _: (at["client"], shards[at["client"]])
         )
         node.cached_task.cache_clear()
         nodes = [{"client": name, **config} for name in reversed(shards)]

@@ -1,1 +1,1 @@
-"""One module for each subcommand of `fedlib`."""
+"""The `fedlib` command, which `main` assembles from the other modules."""

@@ -13,16 +13,17 @@ import click
 import fedlib
 from fedlib.chapters import write_book
 from fedlib.cli.data import data
-from fedlib.cli.federate import credentials, federate
-from fedlib.cli.predict import predict
-from fedlib.cli.sites import join, serve
+from fedlib.cli.deploy import credentials, federate, join, serve
 from fedlib.cli.table import table
-from fedlib.cli.train import train
+from fedlib.cli.train import predict, train
 from fedlib.errors import InputError, RunError, kind_and_cause, printable
 from fedlib.experiment.validation import nearest_parameter
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[train, predict, data, table, serve, join, federate, credentials],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(fedlib.__version__, prog_name="fedlib")
 def cli() -> None:
     """Federated learning on multilingual text, and the book that explains it."""
@@ -33,16 +34,6 @@ def cli() -> None:
 def book(folder: Path) -> None:
     """Write the book's chapters into FOLDER."""
     click.echo(f"Wrote {len(write_book(folder))} chapters into {folder / 'book'}.")
-
-
-cli.add_command(train)
-cli.add_command(predict)
-cli.add_command(serve)
-cli.add_command(join)
-cli.add_command(federate)
-cli.add_command(credentials)
-cli.add_command(data)
-cli.add_command(table)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from fedlib import paper
-from fedlib.cli.options import experiment_options, flag
+from fedlib.cli.train import experiment_options, flag
 from fedlib.errors import InputError, RunError, printable
 from fedlib.paper import Run
 

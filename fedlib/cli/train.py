@@ -1,18 +1,47 @@
-"""`fedlib train`."""
+"""`fedlib train` and `fedlib predict`, and what other commands share with them."""
 
 import shlex
+from collections.abc import Callable
 from decimal import ROUND_CEILING, Context
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import click
 
 import fedlib
-from fedlib.cli.options import experiment_options
 from fedlib.errors import printable
-from fedlib.experiment.config import Experiment
-from fedlib.experiment.result import Result
+from fedlib.experiment import Experiment, Result
 
 _MOST_CLIENTS = 12
+device_option = click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "cuda", "mps"]),
+    default="auto",
+    help="Where to run the model.",
+)
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def experiment_options(command: Callable[..., None]) -> Callable[..., None]:
+    """One option for each field of Experiment, which also does the checking."""
+    for name, field in reversed(Experiment.model_fields.items()):
+        is_choice = get_origin(field.annotation) is Literal
+        is_switch = field.annotation is bool
+        text = field.description
+        if not is_switch and field.default is not None:
+            text = f"{text}  [default: {field.default}]"
+        # To click, even a default of None fills a required option.
+        unset: Any = {"required": True} if name == "out" else {"default": None}
+        command = click.option(
+            flag(name) + (f"/{flag('no_' + name)}" if field.default is True else ""),
+            metavar="|".join(get_args(field.annotation)) if is_choice else name.upper(),
+            is_flag=is_switch,
+            help=text,
+            **unset,
+        )(command)
+    return command
 
 
 @click.command()
@@ -21,6 +50,19 @@ def train(**parameters: Any) -> None:
     """Train and test a model. The same command resumes an interrupted run."""
     experiment = Experiment(**parameters)
     show_result(fedlib.run(experiment), experiment.out)
+
+
+@click.command()
+@click.argument("run")
+@click.argument("data", metavar="FILE")
+@click.option("--out", required=True, metavar="ANSWERS.csv", help="A new CSV file.")
+@click.option("--columns", help="Your columns' names; those of the run if unset.")
+@click.option("--client", metavar="NAME", help="Use this client's model for every row.")
+@device_option
+def predict(**arguments: Any) -> None:
+    """Label or translate every row of FILE with the models in the folder RUN."""
+    count = len(fedlib.predict(**arguments))
+    click.echo(printable(f"Wrote {count:,} rows to {arguments['out']}."))
 
 
 def show_result(result: Result, out: object) -> None:

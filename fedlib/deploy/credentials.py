@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     PublicFormat,
 )
-from flwr.supercore.primitives.asymmetric import bytes_to_private_key
+from flwr.supercore.primitives import asymmetric
 from pydantic import BaseModel, Field
 
 from fedlib.deploy.processes import LOOPBACK
@@ -39,7 +39,7 @@ class Invitation(BaseModel):
     name: str
     address: str = Field(pattern=r"^[\w.:\[\]-]+:\d+$")
     token: str
-    authority: str
+    authority: str  # The one certificate that the site trusts.
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -98,8 +98,9 @@ def invite(
 def site_key(folder: Path) -> ec.EllipticCurvePrivateKey:
     """A site's private key, which is made in `folder` and never leaves it."""
     if not (path := folder / "site.key").exists():
-        write_private(path, _private(_new_key(), PrivateFormat.PKCS8))
-    return bytes_to_private_key(path.read_bytes())
+        key, _ = asymmetric.generate_key_pairs()
+        write_private(path, asymmetric.private_key_to_bytes(key))
+    return asymmetric.bytes_to_private_key(path.read_bytes())
 
 
 def check_names(names: Sequence[str]) -> None:
@@ -127,10 +128,12 @@ def write_credentials(folder: Path, host: str, port: int, nodes: Sequence[str]) 
     files = {f"server/{name}": content for name, content in own.items()}
     files["server/config.toml"] = tomli_w.dumps(config).encode()
     for name in nodes:
-        key = _new_key()
+        key, public = asymmetric.generate_key_pairs()
         files[f"nodes/{name}/ca.crt"] = own["ca.crt"]
-        files[f"nodes/{name}/node.key"] = _private(key, PrivateFormat.OpenSSH)
-        files[f"server/{name}.pub"] = key.public_key().public_bytes(
+        files[f"nodes/{name}/node.key"] = key.private_bytes(
+            Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()
+        )
+        files[f"server/{name}.pub"] = public.public_bytes(
             Encoding.OpenSSH, PublicFormat.OpenSSH
         )
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -147,21 +150,23 @@ def write_private(path: Path, content: bytes) -> None:
 
 
 def _server_files(hosts: list[x509.GeneralName]) -> dict[str, bytes]:
-    """The authority's key signs once and is never stored, so it cannot be stolen."""
-    signer, key = _new_key(), _new_key()
-    return {
-        "server.key": _private(key, PrivateFormat.PKCS8),
-        "server.crt": _certificate(key, signer, hosts).public_bytes(Encoding.PEM),
-        "ca.crt": _certificate(signer, signer, []).public_bytes(Encoding.PEM),
-    }
-
-
-def _new_key() -> ec.EllipticCurvePrivateKey:
-    return ec.generate_private_key(ec.SECP384R1())
-
-
-def _private(key: ec.EllipticCurvePrivateKey, form: PrivateFormat) -> bytes:
-    return key.private_bytes(Encoding.PEM, form, NoEncryption())
+    """A key, and a self-signed certificate that can vouch for no other."""
+    key, public = asymmetric.generate_key_pairs()
+    now = datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=SuperLink")
+    certificate = (
+        x509.CertificateBuilder(name, name, public)
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(days=1))  # The hosts' clocks may differ.
+        .not_valid_after(now + timedelta(days=VALID_DAYS))
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .sign(key, hashes.SHA384())
+        .public_bytes(Encoding.PEM)
+    )
+    # Nodes trust ca.crt, and nothing else.
+    secret = asymmetric.private_key_to_bytes(key)
+    return {"server.key": secret, "server.crt": certificate, "ca.crt": certificate}
 
 
 def _subject_name(host: str) -> x509.GeneralName:
@@ -171,42 +176,3 @@ def _subject_name(host: str) -> x509.GeneralName:
         if re.fullmatch(r"([a-z0-9-]{1,63}\.)*[a-z0-9-]{1,63}", host.lower()):
             return x509.DNSName(host.lower())
     raise InputError(f"{host!r} is neither a host's name nor an IP address.")
-
-
-def _certificate(
-    key: ec.EllipticCurvePrivateKey,
-    signer: ec.EllipticCurvePrivateKey,
-    hosts: list[x509.GeneralName],
-) -> x509.Certificate:
-    """The server's certificate, or the authority's if `key` signs its own."""
-    is_authority, now = key is signer, datetime.now(UTC)
-    issuer = x509.Name.from_rfc4514_string("CN=fedlib authority")
-    subject = issuer if is_authority else x509.Name.from_rfc4514_string("CN=SuperLink")
-    usage = x509.KeyUsage(
-        digital_signature=True,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        key_cert_sign=is_authority,
-        crl_sign=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
-    # Since 3.13, Python refuses a certificate without its usage and identifiers.
-    extensions: list[x509.ExtensionType] = [
-        x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
-        x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
-        *([x509.SubjectAlternativeName(hosts)] if hosts else []),
-    ]
-    builder = (
-        x509.CertificateBuilder(issuer, subject, key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - timedelta(days=1))  # The hosts' clocks may differ.
-        .not_valid_after(now + timedelta(days=VALID_DAYS))
-        .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
-        .add_extension(usage, critical=True)
-    )
-    for extension in extensions:
-        builder = builder.add_extension(extension, critical=False)
-    return builder.sign(signer, hashes.SHA384())

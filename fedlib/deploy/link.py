@@ -92,10 +92,8 @@ class Link(InMemoryGrid):
         self._lock = threading.RLock()
         manager, stores = NoOpFederationManager(), ObjectStoreFactory()
         self._factory = LinkStateFactory(FLWR_IN_MEMORY_DB_NAME, manager, stores)
-        self._state = self._factory.state_instance = _RepliesOnly(
-            manager, stores.store()
-        )
-        self._store = self._state.object_store
+        self._store = stores.store()
+        self._state = self._factory.state_instance = _RepliesOnly(manager, self._store)
         super().__init__(self._factory)
         owner = (NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP)
         run_id = self._state.create_run(None, None, None, {}, *owner)
@@ -181,13 +179,9 @@ class Link(InMemoryGrid):
         """The reply once all of it has come, or an error if its node is gone."""
         node, root = message.metadata.dst_node_id, self._reply_id(message)
         try:
-            parts = self._store.get_object_tree(root) if root else None
-            ids = (
-                [p.object_id for p in objects.iterate_object_tree(parts)]
-                if parts
-                else []
-            )
-            contents: Any = {key: self._store.get(key) for key in ids}
+            tree = self._store.get_object_tree(root) if root else None
+            parts = objects.iterate_object_tree(tree) if tree else ()
+            contents: Any = {p.object_id: self._store.get(p.object_id) for p in parts}
             if contents and all(contents.values()):
                 self._forget(node)
                 reply = inflate_object_from_contents(root, contents)

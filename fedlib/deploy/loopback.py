@@ -1,22 +1,27 @@
 """`fedlib serve` and a `fedlib join` for each client, as processes of this machine."""
 
-import json
 import os
 import re
-import sys
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from subprocess import Popen
-from typing import Any, Self
+from typing import Self
 
 from fedlib.data import Corpus
 from fedlib.deploy import node_data
-from fedlib.deploy.app_config import check_federated, with_data_at_nodes
-from fedlib.deploy.credentials import invite, write_private
-from fedlib.deploy.processes import LOOPBACK, Processes, free_port, listens
-from fedlib.deploy.submit import SAYS, follow, say, say_the_ending
+from fedlib.deploy.credentials import Invitation, invite
+from fedlib.deploy.processes import (
+    LOOPBACK,
+    SAYS,
+    Processes,
+    free_port,
+    listens,
+    say,
+    say_the_ending,
+)
 from fedlib.errors import InputError, RunError
 from fedlib.experiment import Experiment, Result
 
@@ -51,24 +56,24 @@ class Loopback:
         *,
         secure_aggregation: bool = True,
     ) -> None:
-        self._out, self._secure = check_federated(experiment), secure_aggregation
-        self._files = {name: os.fspath(path) for name, path in (files or {}).items()}
-        if files:
-            experiment = with_data_at_nodes(experiment)
+        self._out = node_data.check_federated(experiment)
+        paths = {name: os.fspath(path) for name, path in (files or {}).items()}
+        if paths:
+            experiment = node_data.with_data_at_nodes(experiment)
             # A node would keep the cause to itself. Here, the files are the caller's.
-            self._partitions = {
-                name: node_data.read_own(path, experiment, experiment.columns)
-                for name, path in self._files.items()
-            }
+            partitions = {name: _read(path, experiment) for name, path in paths.items()}
         else:
-            experiment, self._partitions = node_data.partition_for_nodes(experiment)
-        if len(self._partitions) > MOST_NODES:
+            experiment, partitions = node_data.partition_for_nodes(experiment)
+        if len(partitions) > MOST_NODES:
             raise InputError(
                 f"One machine starts at most {MOST_NODES} nodes, not "
-                f"{len(self._partitions)}. Use the simulation engine, or fedlib train."
+                f"{len(partitions)}. Use the simulation engine, or fedlib train."
             )
-        node_data.refuse_early(experiment, self._partitions)
-        self._experiment = experiment
+        node_data.refuse_early(experiment, partitions)
+        self._experiment, self._secure = experiment, secure_aggregation
+        self._data: Mapping[str, str | Corpus] = paths or partitions
+        # A client's name comes from the data, and may not suit a file.
+        self._logs = {name: f"node-{n}" for n, name in enumerate(partitions, 1)}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -91,73 +96,69 @@ class Loopback:
             go.unlink()
             self._start()
         go.touch()
-        log = self._processes.log_path("server")
         try:
-            return follow(self.superlink, self._experiment, log)
+            return self._processes.follow(self.superlink, self._out)
         except (InputError, RunError) as error:
-            if cause := self._logged_cause():
-                raise type(error)(f"{error}\n{cause}") from None
+            # A node tells no server the cause. Here its data is the caller's own.
+            for name, log in self._logs.items():
+                said = self._processes.read_log(log)
+                if causes := re.findall(f"ERROR.*?{SAYS}(.*)", said):
+                    cause = f"The node of {name!r} logged: {causes[-1]}"
+                    raise type(error)(f"{error}\n{cause}") from None
             raise
 
-    def _logged_cause(self) -> str:
-        """What a node tells no server. Here its data is the caller's own."""
-        for number, name in enumerate(self.nodes, 1):
-            log = self._processes.log_path(f"node-{number}")
-            latest = log.read_text("utf-8", "replace")
-            if causes := re.findall(f"ERROR.*?{SAYS}(.*)", latest):
-                return f"The node of {name!r} logged: {causes[-1]}"
-        return ""
-
     def _start(self) -> None:
-        processes, keys = self._processes, self.folder / "server"
-        invite(keys, LOOPBACK, self._port, self._partitions)
-        given = self._experiment.model_dump(mode="json", exclude_unset=True)
-        orders = {"port": self._port, "names": list(self._partitions)}
-        orders |= {"experiment": given, "secure": self._secure, "files": self._files}
-        # A client's name comes from the data, and may not suit a file.
-        stems = {name: f"node-{n}" for n, name in enumerate(self._partitions, 1)}
-        if not (self.folder / "orders.json").exists():
-            write_private(self.folder / "orders.json", json.dumps(orders).encode())
-            for name in stems.keys() - self._files.keys():
-                shard = node_data.encode(self._partitions[name])
-                write_private(self.folder / stems[name] / "shard.json", shard)
-        code = f"import sys, {__name__} as here; here._child(*sys.argv[1:])"
-        child = (sys.executable, "-P", "-c", code, self.folder)
-        self.superlink = processes.start(*child)
+        processes, folder, experiment = self._processes, self.folder, self._experiment
+        invited = invite(folder / "server", LOOPBACK, self._port, self._data)
+        job = partial(_serve, experiment, invited, folder, self._port, self._secure)
+        self.superlink = processes.call(job)
         self.nodes: dict[str, Popen[str]] = {}
-        for number, (name, stem) in enumerate(stems.items(), 1):
-            processes.log_path(stem).write_text("")
-            sent = processes.log_path(f"sent-{number}")
-            self.nodes[name] = processes.start(*child, number, sent, log=stem)
-        processes.wait_for(self.superlink, "server", lambda: listens(self._port))
-        for name, stem in stems.items():
-            said = processes.log_path(stem).read_bytes
-            processes.wait_for(self.nodes[name], stem, lambda s=said: b"Joined" in s())  # type: ignore[misc]
+        for name, log in self._logs.items():
+            processes.log_path(log).write_text("")
+            own = self._data[name], folder / log
+            sent = processes.log_path(log.replace("node", "sent"))
+            job = partial(_join, experiment, invited[name], *own, sent)
+            self.nodes[name] = processes.call(job, log)
+        processes.wait_for(self.superlink, "server", partial(listens, self._port))
+        for name, log in self._logs.items():
+            processes.wait_for(self.nodes[name], log, partial(self._has_joined, log))
+
+    def _has_joined(self, log: str) -> bool:
+        return "Joined" in self._processes.read_log(log)
 
 
-def _child(home: str, number: str = "", sent: str = "") -> None:
-    """The server's process, or that of the node with this `number`."""
-    folder = Path(home)
-    orders: dict[str, Any] = json.loads((folder / "orders.json").read_bytes())
-    experiment, keys = Experiment(**orders["experiment"]), folder / "server"
-    invited = invite(keys, LOOPBACK, orders["port"], orders["names"])
-    if not number:
-        from fedlib.deploy.server import Link, serve
+def _serve(
+    experiment: Experiment,
+    invited: Mapping[str, Invitation],
+    folder: Path,
+    port: int,
+    secure: bool,
+) -> None:
+    """The server's process. It lets nodes join, and trains once it is told to go."""
+    from fedlib.deploy.server import Link, serve
 
-        with Link((LOOPBACK, orders["port"]), keys, invited, experiment, say) as link:
-            while not (folder / "go").exists():
-                time.sleep(0.05)
-            return say_the_ending(lambda: serve(link, orders["secure"]))
+    with Link((LOOPBACK, port), folder / "server", invited, experiment, say) as link:
+        while not (folder / "go").exists():
+            time.sleep(0.05)
+        say_the_ending(lambda: serve(link, secure))
+
+
+def _join(
+    experiment: Experiment,
+    invitation: Invitation,
+    data: str | Corpus,
+    keys: Path,
+    sent: Path,
+) -> None:
+    """A node's process. It is the caller's, so it runs whatever that asked for."""
     from fedlib.deploy.node import Limits
     from fedlib.deploy.site import join
 
-    name, own = orders["names"][int(number) - 1], folder / f"node-{number}"
-
-    def read(asked: Experiment) -> Corpus:
-        if path := orders["files"].get(name):
-            return node_data.read_own(path, experiment, experiment.columns)
-        return node_data.decode((own / "shard.json").read_bytes())
-
-    # The caller owns these nodes, so whatever it asked for may run on them.
+    corpus = data if isinstance(data, Corpus) else _read(data, experiment)
     limits = Limits(code=(experiment.task, experiment.strategy), min_sites=1)
-    join(invited[name], read, own, Path(sent), limits, say, timeout=experiment.timeout)
+    wait = experiment.timeout
+    join(invitation, lambda _: corpus, keys, sent, limits, say, timeout=wait)
+
+
+def _read(path: str, experiment: Experiment) -> Corpus:
+    return node_data.read_own(path, experiment, experiment.columns)

@@ -1,46 +1,43 @@
-"""Each node's name and examples, and the checks on them before any node starts."""
+"""Each node's examples, and what is checked before any node starts."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import astuple
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-from fedlib.data import SPLITS, Corpus, Example, identify, with_labels
+from fedlib.data import Corpus, identify, with_labels
 from fedlib.data.summary import DataSummary
-from fedlib.deploy.app_config import check_federated
-from fedlib.errors import InputError, suggest
+from fedlib.errors import InputError
 from fedlib.experiment import Experiment, Result
 from fedlib.experiment.checks import check_summary, load_partitions, resolve
 from fedlib.experiment.manifest import CHECKPOINT, migrate
+from fedlib.experiment.profiles import AT_THE_NODES
 from fedlib.experiment.run_folder import RunFolder
 
-# A node may put these in place of the server's.
-OWN_SETTINGS = ("model", "device")
-_KEYS = ("client", "data", "columns", "code", "consent")
-_OF_THE_ENGINE = ("partition-id", "num-partitions")
+_PARTITIONING = ("setting", "clients", "mix", "label_skew")
 
 
-def find_data(config: Mapping[str, Any], experiment: Experiment) -> tuple[str, Corpus]:
-    """This node's client: its name and its examples."""
-    if unknown := config.keys() - {*_KEYS, *OWN_SETTINGS, *_OF_THE_ENGINE}:
-        key = min(unknown)
-        hint = suggest(key, _KEYS + OWN_SETTINGS)
-        raise InputError(f"The node configuration has no key {key!r}. {hint}")
-    if "client" in config and "data" in config:
-        columns = config.get("columns", experiment.columns)
-        return str(config["client"]), read_own(str(config["data"]), experiment, columns)
-    if "partition-id" in config and "data" not in config:  # The simulation engine.
-        parts, count = _partitions(experiment), config.get("num-partitions")
-        if count != len(parts):
-            raise InputError(
-                f"The experiment has {len(parts)} clients, but there are {count} "
-                f"nodes. Set num-supernodes={len(parts)}."
-            )
-        return parts[int(config["partition-id"])]
-    raise InputError('The node configuration needs client="NAME" and data="FILE".')
+def check_federated(experiment: Experiment) -> Path:
+    """Refuse what no federation can run. Returns the run's folder."""
+    if not isinstance(experiment, Experiment):
+        raise InputError("A federation runs an Experiment: Experiment(**parameters).")
+    if experiment.setting == "local":
+        raise InputError(
+            "Local clients never average, so there is nothing to federate. "
+            "Use fedlib train."
+        )
+    if experiment.out is None:
+        raise InputError("Set out: the server writes the result to that folder.")
+    return experiment.out
+
+
+def with_data_at_nodes(experiment: Experiment) -> Experiment:
+    """`experiment` without the default corpus, or its languages and sizes."""
+    check_federated(experiment)
+    unset = Experiment(data=AT_THE_NODES)
+    for name in {"data", *_PARTITIONING} & experiment.model_fields_set:
+        if getattr(experiment, name) != getattr(unset, name):
+            raise InputError(f"Each node brings its own file, so leave {name} out.")
+    return experiment.replace(data=AT_THE_NODES)
 
 
 def read_own(data: str, experiment: Experiment, columns: str | None) -> Corpus:
@@ -67,11 +64,6 @@ def partition_for_nodes(experiment: Experiment) -> tuple[Experiment, dict[str, C
     return experiment, partitions
 
 
-@lru_cache(maxsize=1)  # One of Ray's workers plays many nodes.
-def _partitions(experiment: Experiment) -> list[tuple[str, Corpus]]:
-    return list(partition_for_nodes(experiment)[1].items())
-
-
 def refuse_early(
     experiment: Experiment, partitions: Mapping[str, Corpus] | None = None
 ) -> None:
@@ -96,18 +88,3 @@ def refuse_lost_state(experiment: Experiment, out: Path) -> None:
             f"The run in {out} cannot resume: with optimizer_state 'keep', the "
             "optimizers were in the nodes' memory. Choose another folder."
         )
-
-
-def encode(shard: Corpus) -> bytes:
-    """A partition as it is. Read as a table, it would be cleaned and split anew."""
-    splits = {name: [astuple(row) for row in shard.split(name)] for name in SPLITS}
-    return json.dumps({"splits": splits, "labels": shard.labels}).encode()
-
-
-def decode(content: bytes) -> Corpus:
-    """The inverse of `encode`."""
-    stored = json.loads(content)
-    train, validation, test = (
-        tuple(Example(*row) for row in stored["splits"][name]) for name in SPLITS
-    )
-    return Corpus(train, validation, test, tuple(stored["labels"]))

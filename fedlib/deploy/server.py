@@ -1,15 +1,14 @@
 """`fedlib serve`: wait for the invited sites, train, and give each its results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flwr.app import ConfigRecord, Message, RecordDict
 
-from fedlib.deploy.app_config import check_federated
 from fedlib.deploy.link import Link
+from fedlib.deploy.node_data import check_federated
 from fedlib.errors import InputError, RunError, first_line
 from fedlib.experiment import Experiment, Result
 from fedlib.experiment.clients import Clients
@@ -102,38 +101,32 @@ class _Sites(Clients):
 
 def _deliver(link: Link, result: Result) -> None:
     """Give each site its part of the result, and any weights that it lacks."""
-    out = check_federated(link.experiment)
-    files = sorted(out.glob("model/*.safetensors"))
+    files = sorted(check_federated(link.experiment).glob("model/*.safetensors"))
     digests = [file_digest(path) for path in files]
     nodes = Nodes(link, link.ids, quorum=1e-9, timeout=link.experiment.timeout)
-    lacking, missed = list(nodes.ids), dict[str, str]()
 
-    def offer(name: str, extra: dict[str, Any]) -> Message:
+    def message(name: str, extra: dict[str, Any]) -> Message:
         own = {k: v for k, v in result.comparison.items() if k == name}
         data = result.data | {"clients": {name: result.data["clients"][name]}}
         part = result.model_copy(update={"comparison": own, "data": data})
-        config = {"result": part.model_dump_json(), "digests": digests}
-        content = RecordDict({"config": ConfigRecord(config), **extra})  # type: ignore[arg-type]
-        return Message(content, nodes.ids[name], "query.deliver")
+        config = ConfigRecord({"result": part.model_dump_json(), "digests": digests})
+        return Message(
+            RecordDict({"config": config, **extra}), nodes.ids[name], "query.deliver"
+        )
 
-    # A site has just tested the best model, so the digests are usually enough.
-    for with_weights in (False, True):
-        if not lacking:
-            break
-        extra = {"weights": pack(_bytes_of(files))} if with_weights else {}
-        asked, found = [offer(name, extra) for name in lacking], list[Any]()
+    def offer(names: Iterable[str], **extra: Any) -> list[str]:
+        """Returns the sites that still lack the weights."""
+        asked, found = [message(name, extra) for name in names], list[Any]()
         with suppress(InputError, RunError):
             found += nodes.collect("", asked, lambda n, r: (n, r["site"]["lacks"]))
-        lacking, missed = (
-            [name for name, lacks in found if lacks],
-            missed | nodes.failed,
-        )
-    for name, why in missed.items():
-        link.say(
-            f"Site {name} has not got its results: it {why}. "
-            "The same commands deliver them again, with no training."
-        )
+        for name, why in nodes.failed.items():
+            link.say(
+                f"Site {name} has not got its results: it {why}. "
+                "The same commands deliver them again, with no training."
+            )
+        return [name for name, lacks in found if lacks]
 
-
-def _bytes_of(files: list[Path]) -> dict[str, np.ndarray]:
-    return {str(at): np.fromfile(path, np.uint8) for at, path in enumerate(files)}
+    # A site has just tested the best model, so the digests are usually enough.
+    if lacking := offer(nodes.ids):
+        raw = {str(at): np.fromfile(path, np.uint8) for at, path in enumerate(files)}
+        offer(lacking, weights=pack(raw))

@@ -7,14 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fedlib.data.summary import state_folder
-from fedlib.deploy.app_config import check_federated
 from fedlib.deploy.credentials import CONNECTION, write_credentials
-from fedlib.deploy.node_data import partition_for_nodes, refuse_early
+from fedlib.deploy.node_data import check_federated, partition_for_nodes, refuse_early
 from fedlib.deploy.processes import LOOPBACK, Processes, free_port, listens
 from fedlib.deploy.submit import submit
 from fedlib.errors import InputError, RunError
-from fedlib.experiment.config import Experiment
-from fedlib.experiment.result import Result
+from fedlib.experiment import Experiment, Result
 
 # A socket's path has about 104 characters, and Ray's own part takes most of them.
 _LONGEST_TEMPORARY_FOLDER = 16
@@ -30,7 +28,7 @@ def simulate(
     `client_gpus` is each client's share of one GPU: a whole one if unset and the
     experiment can use CUDA.
     """
-    out = check_federated(experiment)
+    check_federated(experiment)
     if find_spec("ray") is None:
         raise InputError("The simulation engine needs Ray: install fedlib[simulation].")
     experiment, partitions = partition_for_nodes(experiment)
@@ -47,43 +45,37 @@ def simulate(
     refuse_early(experiment, partitions)
     for _ in range(_RETRIES):
         try:
-            return _attempt(experiment, clients, resources, out / "logs")
+            return _attempt(experiment, clients, resources)
         except RunError as error:
             if "timed out during startup" not in str(error):
                 raise
-    return _attempt(experiment, clients, resources, out / "logs")
+    return _attempt(experiment, clients, resources)
 
 
-def _attempt(
-    experiment: Experiment, clients: int, resources: str, logs: Path
-) -> Result:
+def _attempt(experiment: Experiment, clients: int, resources: str) -> Result:
+    """Start a SuperLink of our own, which `CONNECTION` then names, and run on it."""
     too_long = len(tempfile.gettempdir()) > _LONGEST_TEMPORARY_FOLDER
     under = "/tmp" if too_long and os.name == "posix" else None
-    with Processes(logs, under) as processes:
+    with Processes(check_federated(experiment) / "logs", under) as processes:
+        home, port = processes.folder / "server", free_port()
+        write_credentials(processes.folder, LOOPBACK, port, [])
         processes.environment |= ray_precautions(processes.folder)
-        _start_superlink(processes, free_port())
+        processes.environment["FLWR_HOME"] = str(home)
+        # With no --database, Flower's stores are in memory.
+        superlink = processes.start(
+            "flower-superlink",
+            "--simulation",
+            f"--host={LOOPBACK}",
+            f"--port={port}",
+            f"--ssl-ca-certfile={home / 'ca.crt'}",
+            f"--ssl-certfile={home / 'server.crt'}",
+            f"--ssl-keyfile={home / 'server.key'}",
+            "--disable-runtime-dependency-installation",
+            log="superlink",
+        )
+        processes.wait_for(superlink, "superlink", lambda: listens(port))
         arguments = (CONNECTION, "--federation-config", resources)
         return submit(processes, experiment, clients, *arguments)
-
-
-def _start_superlink(processes: Processes, port: int) -> None:
-    """Write credentials, and start a SuperLink that `CONNECTION` then names."""
-    write_credentials(processes.folder, LOOPBACK, port, [])
-    home = processes.folder / "server"
-    processes.environment["FLWR_HOME"] = str(home)
-    # With no --database, Flower's stores are in memory.
-    superlink = processes.start(
-        "flower-superlink",
-        "--simulation",
-        f"--host={LOOPBACK}",
-        f"--port={port}",
-        f"--ssl-ca-certfile={home / 'ca.crt'}",
-        f"--ssl-certfile={home / 'server.crt'}",
-        f"--ssl-keyfile={home / 'server.key'}",
-        "--disable-runtime-dependency-installation",
-        log="superlink",
-    )
-    processes.wait_for(superlink, "superlink", lambda: listens(port))
 
 
 def ray_precautions(home: Path) -> dict[str, str]:

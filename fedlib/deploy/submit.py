@@ -1,59 +1,79 @@
-"""Run the app with `flwr run`, which exits with 0 whatever became of the run."""
+"""Write an experiment as a Flower app, and run it with `flwr run`."""
 
+import json
 import os
 import re
-import sys
 import tomllib
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from subprocess import Popen, TimeoutExpired
+from subprocess import TimeoutExpired
 from tempfile import mkdtemp
+from typing import Any
 
+import tomli_w
+
+import fedlib
 from fedlib.data import CORPORA
-from fedlib.deploy.app_config import (
+from fedlib.deploy.node_data import (
     check_federated,
+    partition_for_nodes,
+    refuse_early,
     with_data_at_nodes,
-    write_app,
 )
-from fedlib.deploy.node_data import partition_for_nodes, refuse_early
-from fedlib.deploy.processes import LOOPBACK, Processes, last_words
-from fedlib.errors import (
-    InputError,
-    RunError,
-    first_line,
-    kind_and_cause,
-    printable,
-    suggest,
-)
-from fedlib.experiment import Experiment, Result
+from fedlib.deploy.processes import LOOPBACK, STARTED, Processes
+from fedlib.errors import InputError, first_line, suggest
+from fedlib.experiment import Experiment, Result, write_text
 from fedlib.experiment.profiles import AT_THE_NODES
 
-# The ServerApp's own lines in Flower's log. The last one tells how the run ended.
-SAYS, FINISHED, BAD_INPUT, FAILED = "fedlib: ", "Finished", "Bad input: ", "Failed: "
-_STARTED = r"Successfully started run (\d+)"
+_LISTS = ("languages", "labels")
+_HEAD = '[project]\nname = "fedlib-app"\n'
+_PYPROJECT = """{head}version = "{version}"
+description = "One fedlib experiment. Every host needs fedlib installed."
+license = "MIT"
+
+[tool.flwr.app]
+publisher = "fedlib"
+
+[tool.flwr.app.components]
+serverapp = "fedlib.deploy.apps:server_app"
+clientapp = "fedlib.deploy.apps:client_app"
+
+# `nodes` is how many to wait for. Most others are fedlib's parameters; "" is unset.
+[tool.flwr.app.config]
+{config}"""
 
 
-def say(text: str) -> None:
-    """One harmless line from a server's process, whatever a node has called itself."""
-    line = printable(text.replace("\n", " "))
-    print(f"{SAYS}{line}\n", end="", flush=True)
+def write_app(
+    folder: Path, experiment: Experiment, nodes: int, secure: bool = True
+) -> Path:
+    """Write what `flwr run` takes. It holds no code and no data."""
+    given = experiment.model_dump(mode="json", exclude_unset=True)
+    given["out"] = str(check_federated(experiment).absolute())
+    config: dict[str, Any] = {"nodes": nodes, "secure-aggregation": secure}
+    for name in Experiment.model_fields:
+        value = given.get(name, "")
+        is_list = isinstance(value, list)  # Flower takes none.
+        config[name.replace("_", "-")] = json.dumps(value) if is_list else value
+    path = folder / "pyproject.toml"
+    if path.exists() and not path.read_bytes().startswith(_HEAD.encode()):
+        raise InputError(f"{path} belongs to another project. Choose another folder.")
+    fields = {"head": _HEAD, "version": fedlib.__version__}
+    write_text(path, _PYPROJECT.format(config=tomli_w.dumps(config), **fields))
+    return folder
 
 
-def say_the_ending(run: Callable[[], Result]) -> None:
-    """Call `run`, and say how it ended in the words that `follow` reads."""
-    try:
-        result = run()
-    except InputError as error:
-        say(f"{BAD_INPUT}{error}")
-        raise
-    except Exception as error:
-        cause = error if isinstance(error, RunError) else f"{kind_and_cause(error)}."
-        say(f"{FAILED}{cause}")
-        raise
-    score = f"test {result.test.metric} {result.test.average:.1f}"
-    say(" ".join([f"{FINISHED}, with {score}.", *result.remarks()[-1:]]))
+def read_experiment(run_config: Mapping[str, Any]) -> Experiment:
+    """The inverse of `write_app`, from Flower's run configuration."""
+    given = {
+        key.replace("-", "_"): value
+        for key, value in run_config.items()
+        if key not in ("nodes", "secure-aggregation") and value != ""
+    }
+    for name in _LISTS:
+        if str(given.get(name)).startswith('["'):
+            given[name] = json.loads(given[name])
+    return Experiment(**given)
 
 
 def submit(
@@ -69,41 +89,15 @@ def submit(
     """
     app = write_app(Path(mkdtemp(dir=processes.folder)), experiment, nodes, secure)
     run = processes.start("flwr", "run", app, *arguments, "--stream")
-    log = processes.log_path("server")
     try:
-        return follow(run, experiment, log)
+        return processes.follow(run, check_federated(experiment))
     except KeyboardInterrupt:
         # A SuperLink that is not ours would carry on.
-        if started := re.search(_STARTED, log.read_text("utf-8")):
+        if started := re.search(STARTED, processes.read_log("server")):
             stop = processes.start("flwr", "stop", started[1], arguments[0])
             with suppress(TimeoutExpired):
                 stop.communicate(timeout=30)
         raise
-
-
-def follow(run: "Popen[str]", experiment: Experiment, log_path: Path) -> Result:
-    """Show a server's progress, and return its result or raise its error."""
-    started, ending, others = False, "", deque[str](maxlen=200)
-    with log_path.open("a", encoding="utf-8") as log:
-        for line in run.stdout or ():
-            print(line, end="", file=log, flush=True)
-            _, ours, said = line.rstrip().partition(SAYS)
-            started |= bool(ours or re.search(_STARTED, line))
-            if ending or not ours:  # A traceback may follow, and quote a node.
-                others.append(line)
-            elif said.startswith((FINISHED, BAD_INPUT, FAILED)):
-                ending = said
-            elif not os.environ.get("TQDM_DISABLE"):
-                print(said, file=sys.stderr, flush=True)
-    run.communicate()
-    if ending.startswith(FINISHED):
-        return Result.load(check_federated(experiment))
-    if ending.startswith(BAD_INPUT):
-        raise InputError(ending.removeprefix(BAD_INPUT))
-    if ending:
-        raise RunError(ending.removeprefix(FAILED))
-    what = "The server stopped with no result" if started else "The run did not start"
-    raise RunError(f"{what}. Flower said: {last_words(''.join(others))}")
 
 
 def run_on(connection: str, experiment: Experiment, nodes: int, secure: bool) -> Result:

@@ -4,8 +4,8 @@ import logging
 import ssl
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,20 +50,20 @@ class SuperNode(FleetHttpClient):
 
     def hello(self, ready: bool = False, fault: str = "") -> dict[str, Any]:
         """Show the invitation, and return what the server is going to run."""
-        name, address, token, _ = dict(self._invitation).values()
-        signature = asymmetric.sign_message(self._key, token.encode()).hex()
-        proof = {"token": token, "key": self._public.decode(), "signature": signature}
+        name, token = self._invitation.name, self._invitation.token
+        signed = asymmetric.sign_message(self._key, token.encode()).hex()
         said: dict[str, Any] = {"version": fedlib.__version__, "time": time.time()}
         said |= {"name": name, "ready": ready, "fault": fault}
-        body = Hello(**proof, **said)
+        body = Hello(token=token, key=self._public.decode(), signature=signed, **said)
         try:
             response = self._client.post(f"{self._base_url}/join", json=dict(body))
         except httpx.ConnectError as error:
             if "CERTIFICATE_VERIFY_FAILED" not in str(error):
                 raise
             raise InputError(
-                f"The certificate of {address} is not the invitation's, or is not "
-                f"valid by this machine's clock: {first_line(error)}."
+                f"The certificate of {self._invitation.address} is not the "
+                "invitation's, or is not valid by this machine's clock: "
+                f"{first_line(error)}."
             ) from None
         self._note("join", len(response.request.content), f"key, token, {_plain(said)}")
         if response.status_code == httpx.codes.FORBIDDEN:
@@ -75,7 +75,9 @@ class SuperNode(FleetHttpClient):
 
     def answer_until(self, answer: Callable[[Message], Message], last: str) -> Any:
         """Reply to each message, and return the content of the first of kind `last`."""
-        with self._heartbeat():
+        over = threading.Event()
+        threading.Thread(target=self._beat_until, args=[over], daemon=True).start()
+        try:
             while True:
                 self.hello(ready=True)  # The server then repeats what it waits for.
                 # It may give up a message while that is under way.
@@ -83,6 +85,8 @@ class SuperNode(FleetHttpClient):
                     while (message := self._receive()).metadata.message_type != last:
                         self._answer(message, answer)
                     break
+        finally:
+            over.set()
         with suppress(httpx.HTTPError, transfer.ObjectPushError):
             self._push(Message(RecordDict(), reply_to=message))
         return message.content
@@ -96,10 +100,8 @@ class SuperNode(FleetHttpClient):
         self._push(self._reply)
 
     def _receive(self) -> Message:
-        request, since = (
-            fleet_pb2.PullMessagesRequest(node=self._node),
-            time.monotonic(),
-        )
+        request = fleet_pb2.PullMessagesRequest(node=self._node)
+        since = time.monotonic()
         while not (trees := self.PullMessages(request).message_object_trees):
             time.sleep(min(0.05 + (time.monotonic() - since) / 20, 2))
         root = trees[0]
@@ -137,10 +139,8 @@ class SuperNode(FleetHttpClient):
                 messages_list=[message_to_proto(remove_content_from_message(reply))],
                 message_object_trees=[objects.get_object_tree(reply)],
             )
-            parts, wanted = (
-                objects.get_all_nested_objects(reply),
-                self.PushMessages(request),
-            )
+            parts = objects.get_all_nested_objects(reply)
+            wanted = self.PushMessages(request)
             push = calls.make_push_object_fn_protobuf(
                 self.PushObject, self._node, self._run_id, wanted.session_id
             )
@@ -152,25 +152,13 @@ class SuperNode(FleetHttpClient):
         with self._log.open("a", encoding="utf-8") as log:
             print(printable(line), file=log)
 
-    @contextmanager
-    def _heartbeat(self) -> Iterator[None]:
-        over, request = (
-            threading.Event(),
-            heartbeat_pb2.SendNodeHeartbeatRequest(
-                node=self._node, heartbeat_interval=HEARTBEAT_SECONDS
-            ),
+    def _beat_until(self, over: threading.Event) -> None:
+        request = heartbeat_pb2.SendNodeHeartbeatRequest(
+            node=self._node, heartbeat_interval=HEARTBEAT_SECONDS
         )
-
-        def beat() -> None:
-            while not over.wait(HEARTBEAT_SECONDS / 3):
-                with suppress(httpx.HTTPError, RuntimeError):
-                    self.SendNodeHeartbeat(request)
-
-        threading.Thread(target=beat, daemon=True).start()
-        try:
-            yield
-        finally:
-            over.set()
+        while not over.wait(HEARTBEAT_SECONDS / 3):
+            with suppress(httpx.HTTPError, RuntimeError):
+                self.SendNodeHeartbeat(request)
 
 
 def _plain(record: Any) -> str:

@@ -19,10 +19,9 @@ from flwr.app import ConfigRecord, Message, RecordDict
 import fedlib
 from fedlib.cli.main import cli
 from fedlib.deploy import apps, node_data
-from fedlib.deploy.app_config import read_experiment, write_app
 from fedlib.deploy.credentials import write_credentials
 from fedlib.deploy.processes import Processes
-from fedlib.deploy.submit import submit
+from fedlib.deploy.submit import read_experiment, submit, write_app
 from fedlib.federation import InProcessGrid
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
@@ -121,13 +120,6 @@ def test_a_run_that_cannot_resume_is_refused(changes, cause, small):
         fedlib.deploy.Loopback(experiment.replace(**changes))
 
 
-@pytest.mark.parametrize("task", ["classification", "masked-lm", "translation"])
-def test_a_shard_is_read_back_exactly(task):
-    experiment = fedlib.Experiment(task=task, setting="iid", train_size=9, eval_size=1)
-    for shard in node_data.partition_for_nodes(experiment)[1].values():
-        assert node_data.decode(node_data.encode(shard)) == shard
-
-
 def test_a_private_server_is_told_only_a_named_corpus_classes(corpus, site_file):
     assert (
         node_data.partition_for_nodes(fedlib.Experiment(dp_noise=1))[0].labels
@@ -141,9 +133,9 @@ def test_a_private_server_is_told_only_a_named_corpus_classes(corpus, site_file)
 def test_a_site_needs_only_some_of_the_languages(site_file):
     config = {"client": "a", "data": str(site_file), "columns": "text=Body"}
     experiment = fedlib.Experiment(data="nodes", languages="fr,en")
-    assert node_data.find_data(config, experiment)[1].languages == ("en",)
+    assert apps.find_data(config, experiment)[1].languages == ("en",)
     with pytest.raises(fedlib.InputError, match="no language 'fr'"):
-        node_data.find_data(config, experiment.replace(languages="fr"))
+        apps.find_data(config, experiment.replace(languages="fr"))
 
 
 def ask_survey(grid):

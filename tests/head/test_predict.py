@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import fedlib
 from fedlib import InputError
-from fedlib.cli.predict import predict
+from fedlib.cli.train import predict
 
 
 @pytest.fixture

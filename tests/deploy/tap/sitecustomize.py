@@ -5,8 +5,8 @@ import ssl
 import sys
 from pathlib import Path
 
-# The nodes are given two more arguments.
-if "_child" in "".join(sys.orig_argv) and len(sys.orig_argv) == 5:
+# A child's job is in a file that is named after its function.
+if sys.orig_argv[-1].endswith("_serve"):
     _read = ssl.SSLObject.read
 
     def read(self, size=1024, buffer=None):
