@@ -33,14 +33,17 @@ def finite_number(name: str, value: Any) -> Number:
     """`value` as a Python int, Fraction or float. NumPy's integers overflow."""
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
+    try:  # Even an exact number must fit in a float, since it may meet one later.
+        is_finite = isinstance(value, Real) and math.isfinite(value)
+    except OverflowError:
+        raise InputError(f"{name} is too large for a float.") from None
+    if not is_finite:
+        raise InputError(f"{name} must be a finite number, not {reprlib.repr(value)}.")
     if isinstance(value, Integral):
-        return _in_float_range(name, int(value))
+        return int(value)
     if isinstance(value, Rational):
-        exact = Fraction(int(value.numerator), int(value.denominator))
-        return _in_float_range(name, exact)
-    if isinstance(value, Real) and math.isfinite(value):
-        return float(value)
-    raise InputError(f"{name} must be a finite number, not {reprlib.repr(value)}.")
+        return Fraction(int(value.numerator), int(value.denominator))
+    return float(value)
 
 
 def non_negative(name: str, value: Any) -> Number:
@@ -60,33 +63,26 @@ def positive_number(name: str, value: Any) -> float:
 
 def real_array(name: str, values: ArrayLike) -> np.ndarray:
     """`values` as an array of floats whose squares are finite."""
-    try:
-        array = np.asarray(values)
-        # Text and complex numbers would convert, and lose their meaning.
-        array = array.astype(float, casting="unsafe" if array.dtype == "O" else "safe")
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(
-            f"{name} must be real numbers, in rows of one shape."
-        ) from None
-    if not (abs(array) <= 1e100).all():
+    if not (abs(array := _floats(name, values)) <= 1e100).all():
         raise InputError(f"{name} must be finite, and at most 1e+100 in size.")
     return array
 
 
 def non_negative_array(name: str, values: ArrayLike) -> np.ndarray:
     """`values` as an array of floats of at least 0. Infinity is allowed."""
-    try:
-        array = np.asarray(values, dtype=float)
-    except OverflowError:
-        raise InputError(f"An entry of {name} is too large for a float.") from None
-    except (TypeError, ValueError):
-        shown = reprlib.repr(values)
-        raise InputError(f"{name} must be an array of numbers, not {shown}.") from None
-    if not (array >= 0).all():
-        raise InputError(
-            f"{name} must be non-negative numbers, but one is {array.min()}."
-        )
+    if not ((array := _floats(name, values)) >= 0).all():
+        raise InputError(f"{name} must be non-negative, but one is {array.min()}.")
     return array
+
+
+def _floats(name: str, values: ArrayLike) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+        # Text and complex numbers would convert, and lose their meaning.
+        return array.astype(float, casting="unsafe" if array.dtype == "O" else "safe")
+    except (TypeError, ValueError, OverflowError):
+        cause = "real numbers that fit in a float, in rows of one shape"
+        raise InputError(f"{name} must be {cause}.") from None
 
 
 def distribution(
@@ -117,15 +113,6 @@ def distribution(
         raise InputError(f"probabilities must sum to 1, not {total}.")
     pairs = zip(outcomes, chances, strict=True)
     return [(outcome, chance / total) for outcome, chance in pairs if chance > 0]
-
-
-def _in_float_range(name: str, number: Number) -> Number:
-    # An exact number may meet a float later, and would overflow there.
-    try:
-        float(number)
-    except OverflowError:
-        raise InputError(f"{name} is too large for a float.") from None
-    return number
 
 
 def ordered_list(name: str, values: Iterable[Any]) -> list[Any]:

@@ -108,7 +108,7 @@ def test_a_huge_n_is_refused_before_its_tables_are_made():
         (lambda: mutual_information([[1.5, -0.5]]), "one is -0.5"),
         (lambda: mutual_information([[math.nan, 1]]), "one is nan"),
         (lambda: mutual_information([0.5, 0.5]), "2-D"),
-        (lambda: mutual_information([[0.5], [0.25, 0.25]]), "array of numbers"),
+        (lambda: mutual_information([[0.5], [0.25, 0.25]]), "real numbers"),
         (lambda: exact_information(*COIN, sum, n=50), "too large"),
         (lambda: exact_information(*COIN, sum, n=2, nodes=10**6), "too large"),
         (lambda: exact_information(*COIN, lambda s: math.nan, n=1), "nan"),

@@ -164,7 +164,7 @@ def test_how_the_three_bounds_compare(rounds):
         (many_rounds_bound, [1, [0.1, -0.1], 2], "non-negative.*-0.1"),
         (many_rounds_bound, [1, [math.nan], 2], "non-negative.*nan"),
         (many_rounds_bound, [1, [[0.1] * 3], 2], "3 columns, not 2"),
-        (many_rounds_bound, [1, "much", 2], "array of numbers"),
+        (many_rounds_bound, [1, "much", 2], "real numbers"),
         (noisy_sgd_bound, [1, math.inf, 1, 5, 2], "G must"),
         (noisy_sgd_bound, [1, 1, 1, 0, 2], "rounds"),
     ],
