@@ -7,25 +7,24 @@ them all, and a direction without English is joined from two pairs with it.
 """
 
 import hashlib
-import json
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from pyarrow.parquet import ParquetFile
+from pydantic import TypeAdapter
 from tqdm.auto import tqdm
 
 from fedlib import __version__
 from fedlib.data import corpora
 from fedlib.data.corpora import Aligned, Request, explained, is_short, lines
-from fedlib.data.examples import SPLITS, Corpus, Example, corpus_of
+from fedlib.data.examples import SPLITS, Corpus, corpus_of
 from fedlib.data.splits import HELD_OUT_TOO, fingerprint, split_in_order
 from fedlib.errors import InputError
 from fedlib.seeds import derive_seed
@@ -148,11 +147,10 @@ def _sample(
     sizes["train"] = request.train_size or train_size
     key = derive_seed(0, __version__, repr((list(streams), sizes, request.seed)))
     path = corpora.cache_folder(request.data.lower()) / f"samples/{key:x}.json"
+    as_json = TypeAdapter(Corpus)
     if not request.folder:
-        with suppress(OSError, ValueError, TypeError):  # Absent, or cut short.
-            *splits, dropped = json.loads(path.read_bytes())
-            train, validation, test = (tuple(Example(*r) for r in s) for s in splits)
-            return Corpus(train, validation, test, dropped=dropped)
+        with suppress(OSError, ValueError):  # Absent, or cut short.
+            return as_json.validate_json(path.read_bytes())
     corpus, spare = None, 2
     while not corpus:
         pools = {}
@@ -163,10 +161,9 @@ def _sample(
         corpus = _take(pools, sizes)
         spare *= 4  # The same rows come first, so the sample does not depend on this.
     if not request.folder:
-        splits = [list(map(astuple, corpus.split(name))) for name in SPLITS]
         with suppress(OSError):  # The cache may be read-only.
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps([*splits, corpus.dropped]))
+            path.write_bytes(as_json.dump_json(corpus))
     return corpus
 
 

@@ -34,7 +34,8 @@ class TextFile:
     def __init__(self, source: Source, stated: str | None) -> None:
         self.source, self.name, self.size = source, source.name, 0
         self.has_quotes = False
-        sample: list[bytes] = []  # ASCII lines say nothing, and would drown the others.
+        # chardet scores only the first 16 KiB that it gets, so it gets no ASCII lines.
+        sample: list[bytes] = []
         with self._open() as file:
             while chunk := file.read(_CHUNK) + file.readline(_CHUNK):
                 self.size += len(chunk)
@@ -42,12 +43,7 @@ class TextFile:
                 self.has_quotes |= b'"' in chunk
                 if len(sample) < 1000 and _is_telling(chunk):
                     sample += filter(_is_telling, chunk.splitlines(keepends=True))
-        found = _encoding_of(b"".join(sample))
-        is_marked = found in ("utf-8-sig", "utf-16", "utf-32")
-        self.encoding = found if is_marked else stated or found
-        intact = sum("\ufffd" not in line.decode(errors="replace") for line in sample)
-        if not stated and "utf" not in found and intact > len(sample) / 5:
-            self.encoding = "utf-8"  # Few lines are by chance. The others are refused.
+        self.encoding = _encoding_of(sample, stated)
         self.feeds, self.line_ends = self._count_line_ends()
 
     def lines(self, newline: str | None = None) -> Iterator[str]:
@@ -102,11 +98,18 @@ class TextFile:
         return feeds, feeds if feeds > 1 else max(feeds, returns)
 
 
-def _encoding_of(raw: bytes) -> str:
+def _encoding_of(lines: Sequence[bytes], stated: str | None) -> str:
+    """What a byte-order mark says, or else the user, or else chardet."""
     from chardet import detect
 
-    found = detect(raw, include_encodings=_ENCODINGS.split(), compat_names=False)
-    return found["encoding"] or "utf-8"
+    raw, known = b"".join(lines), _ENCODINGS.split()
+    guess = detect(raw, include_encodings=known, compat_names=False)
+    found = guess["encoding"] or "utf-8"
+    if stated and found not in ("utf-8-sig", "utf-16", "utf-32"):
+        return stated
+    # Few lines are UTF-8 by chance. Among many, the others are refused, not misread.
+    intact = sum("\ufffd" not in line.decode(errors="replace") for line in lines)
+    return "utf-8" if "utf" not in found and intact > len(lines) / 5 else found
 
 
 def _is_telling(raw: bytes) -> bool:
