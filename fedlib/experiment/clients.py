@@ -17,7 +17,7 @@ from tqdm import tqdm
 from fedlib.data import SPLITS, Corpus, Example
 from fedlib.data.summary import DataSummary
 from fedlib.errors import InputError
-from fedlib.experiment.config import Experiment
+from fedlib.experiment.config import STRATEGIES, Experiment
 from fedlib.experiment.files import file_names
 from fedlib.experiment.plan import can_skip_unused_rows
 from fedlib.experiment.run_folder import RunFolder
@@ -28,11 +28,12 @@ from fedlib.federation import (
     Plan,
     Server,
     ServerState,
+    SideBySideGrid,
     Site,
     build_client_app,
 )
 from fedlib.federation.survey import RunIdentity, data_change, survey, wait_for
-from fedlib.tasks import FrozenEncoder, Outcome, Task
+from fedlib.tasks import TASKS, FrozenEncoder, Outcome, Task
 
 Show = Callable[[ServerState], object]
 _SERVERS: dict[Any, type[Server]] = {"head": HeadServer, "fine-tune": Server}
@@ -126,7 +127,7 @@ class InProcessClients(Clients):
         self, experiment: Experiment, plan: Plan, task: Task
     ) -> Iterator[tuple[Server, Mapping[int, Context], Show]]:
         sites = self.sites
-        self.app = build_client_app(
+        app = build_client_app(
             lambda context: sites[str(context.node_config["client"])],
             lambda spec: task,
             lambda told: plan.client_rule,
@@ -134,10 +135,14 @@ class InProcessClients(Clients):
         if task.can_train_rows and can_skip_unused_rows(experiment):
             tokens = set().union(*(site.tokens(task) for site in sites.values()))
             task.train_only_rows(np.array(sorted(tokens)), experiment.weight_decay > 0)
+        grid = InProcessGrid(app, [{"client": name} for name in sites])
+        # The reader's own code may count on running in this process.
+        if experiment.task in TASKS and experiment.strategy in STRATEGIES:
+            grid = SideBySideGrid(app, sites, task, plan.instructions.recipe)
         name = min(sites) if experiment.setting == "local" else experiment.init
         title = f"{experiment.setting}, {name}"
         with (
-            InProcessGrid(self.app, [{"client": name} for name in sites]) as grid,
+            grid,
             embedding_bar(task, plan, sites.values())
             if isinstance(task, FrozenEncoder)
             else training_bar(title, plan, sites.values()) as show,

@@ -4,6 +4,8 @@ from fedlib.federation.client import Site as Site
 from fedlib.federation.client import build_client_app as build_client_app
 from fedlib.federation.client_rules import Client, ClientRule
 from fedlib.federation.client_rules import FedProx as FedProx
+from fedlib.federation.compression import dequantise as dequantise
+from fedlib.federation.compression import quantise as quantise
 from fedlib.federation.fedavg import Update as Update
 from fedlib.federation.fedavg import Weights as Weights
 from fedlib.federation.fedavg import federated_averaging as federated_averaging
@@ -16,12 +18,11 @@ from fedlib.federation.nodes import Nodes as Nodes
 from fedlib.federation.privacy import PrivateAverage as PrivateAverage
 from fedlib.federation.privacy import epsilon_spent as epsilon_spent
 from fedlib.federation.privacy import record_noise as record_noise
-from fedlib.federation.quantisation import dequantise as dequantise
-from fedlib.federation.quantisation import quantise as quantise
 from fedlib.federation.scaffold import Scaffold as Scaffold
 from fedlib.federation.server import Plan as Plan
 from fedlib.federation.server import Server as Server
 from fedlib.federation.server import ServerState as ServerState
+from fedlib.federation.side_by_side import SideBySideGrid as SideBySideGrid
 from fedlib.federation.strategies import FlowerStrategy as FlowerStrategy
 from fedlib.federation.strategies import stock_strategy as stock_strategy
 

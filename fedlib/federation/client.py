@@ -3,7 +3,8 @@
 import json
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,9 +17,8 @@ from fedlib.data import SPLITS, Corpus, with_labels
 from fedlib.errors import InputError
 from fedlib.federation import comparison, head, messages
 from fedlib.federation.client_rules import Client, ClientRule, FedProx
+from fedlib.federation.compression import changed_rows, quantise
 from fedlib.federation.messages import Instructions, pack, unpack
-from fedlib.federation.quantisation import quantise
-from fedlib.federation.sparse import changed_rows
 from fedlib.federation.survey import describe_site
 from fedlib.seeds import derive_seed, generator
 from fedlib.tasks import (
@@ -117,7 +117,8 @@ def build_client_app(
     def share(message: Message, context: Context) -> Message:
         site, task, told = receive(message, context)
         client = client_of(site, task, told, message.content["config"])
-        shared = messages.pack_tensors(rule_of(told).share(client))
+        with _threads_for(client):
+            shared = messages.pack_tensors(rule_of(told).share(client))
         size = MetricRecord({"num-examples": len(client.rows)})
         return Message(RecordDict({"share": shared, "metrics": size}), reply_to=message)
 
@@ -157,7 +158,8 @@ def build_client_app(
         if "optimizer" in context.state:
             messages.load_optimizer(client.optimizer, context.state["optimizer"])
         start = time.perf_counter()
-        loss = rule.update(client, mean)
+        with _threads_for(client):
+            loss = rule.update(client, mean)
         metrics = _report(client.rows, float(loss), told.recipe.local_epochs, start)
         # A diverged optimizer would spoil every later round too.
         if told.recipe.optimizer_state == "keep" and not _diverged(task):
@@ -191,6 +193,18 @@ def build_client_app(
         return Message(reply, reply_to=message)
 
     return app
+
+
+@contextmanager
+def _threads_for(client: Client) -> Iterator[None]:
+    """Threads change the rounding, so a tiny client has one wherever it runs."""
+    threads = torch.get_num_threads()
+    if client.task.is_tiny(client.rows, client.recipe.batch_size):
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _report(

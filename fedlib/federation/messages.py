@@ -135,7 +135,20 @@ def size_in_bytes(content: RecordDict) -> int:
 
 def pack_tensors(tensors: Mapping[str, torch.Tensor]) -> ArrayRecord:
     """A record with a copy of each tensor."""
-    return _record_of({k: _to_array(t.numpy(force=True)) for k, t in tensors.items()})
+    return _record_of({name: _copied(t.detach()) for name, t in tensors.items()})
+
+
+def _copied(tensor: torch.Tensor) -> Array:
+    """Fresh memory is slow to touch, so all of PyTorch's threads fill a large array."""
+    if tensor.nbytes < 1 << 20 or tensor.dtype != torch.float32:
+        return _to_array(tensor.numpy(force=True))
+    empty = _empty_array(np.dtype(np.float32), tuple(tensor.shape))
+    file = BytesIO(bytes(len(empty.data) + tensor.nbytes))
+    start = file.write(empty.data)
+    with file.getbuffer() as buffer:
+        values = torch.frombuffer(buffer, dtype=torch.float32, offset=start)
+        values.view_as(tensor).copy_(tensor)
+    return _like(empty, file.getvalue())
 
 
 def weights_of(model: torch.nn.Module) -> Weights:

@@ -15,6 +15,7 @@ from flwr.app import Message, MessageType, RecordDict
 from fedlib.errors import RunError
 from fedlib.federation import messages
 from fedlib.federation.client_rules import ClientRule
+from fedlib.federation.compression import dequantise, whole_matrices
 from fedlib.federation.fedavg import (
     Aggregate,
     Update,
@@ -28,8 +29,6 @@ from fedlib.federation.masking import secure_mean
 from fedlib.federation.messages import Instructions, pack, size_in_bytes, unpack
 from fedlib.federation.nodes import Nodes, Rejected
 from fedlib.federation.privacy import PrivateAverage
-from fedlib.federation.quantisation import dequantise
-from fedlib.federation.sparse import whole_matrices
 from fedlib.federation.strategies import FlowerStrategy
 from fedlib.tasks import Task, trainable
 

@@ -38,6 +38,7 @@ from fedlib.tasks.runtime import (
 )
 
 _SAMPLE = "the text is a sample of the kind of text that the model is to read in a run"
+_TINY_STEP = 1 << 27  # Multiplications in a forward pass.
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,9 @@ class Task(ABC):
             self._adapters = add_adapters(self.model, rank, spec.seed, factor)
         if spec.fast_path and self.device.type == "cpu":
             products.use_in(self.model)
-        self.parameter_count = self.model.num_parameters()
+        layers = (m for m in self.model.modules() if isinstance(m, torch.nn.Linear))
+        self._linear_weights = sum(layer.weight.numel() for layer in layers)
+        self._all_weights = sum(weight.numel() for weight in self.model.parameters())
         if spec.embeddings == "frozen":
             for table in token_tables(self.model):
                 table.requires_grad_(False)
@@ -190,6 +193,12 @@ class Task(ABC):
     def weights(self) -> dict[str, Any]:
         """The model's `trainable` weights, which every message needs."""
         return trainable(self.model)
+
+    def is_tiny(self, rows: Sequence[Row], batch_size: int) -> bool:
+        """Whether a step on these rows is too small to gain from a second thread."""
+        tokens = sum(len(row.tokens) for row in rows) / max(1, len(rows) / batch_size)
+        # The optimizer's work on a weight is about that of four tokens.
+        return tokens * self._linear_weights + 4 * self._all_weights < _TINY_STEP
 
     @property
     def can_train_rows(self) -> bool:

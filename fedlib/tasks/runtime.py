@@ -93,17 +93,6 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def threads_for(multiplications: float) -> Iterator[None]:
-    """Use one thread for steps so small that waking another would slow them."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1 if multiplications < 1 << 24 else threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
 def by_length(
     lengths: Sequence[int],
     most: int,

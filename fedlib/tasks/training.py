@@ -9,7 +9,7 @@ import torch
 
 from fedlib.seeds import generator
 from fedlib.tasks.base import Outcome, Row, Task
-from fedlib.tasks.runtime import seeded, threads_for
+from fedlib.tasks.runtime import seeded
 
 Found = TypeVar("Found")
 # Scoring keeps no activations, so CUDA takes far more examples than it trains on.
@@ -45,17 +45,12 @@ def train_locally(
     on_step: Callable[[int], object],
     extra_gradient: Callable[[str, torch.Tensor], torch.Tensor] | None = None,
 ) -> float:
-    """Train on one client's rows; return the mean loss.
-
-    Before each step, `extra_gradient(name, weight)` is added to each weight's gradient.
-    """
+    """Return the mean loss. A client's rule may add to each step's gradient."""
     rng, noise = np.random.default_rng(seed), generator(seed, "prepare")
     losses, targets = [], 0
-    longest = max((len(row.tokens) for row in rows), default=0)
-    tokens = longest * min(len(rows), recipe.batch_size)
     if not task.model.training:
         task.model.train()
-    with seeded(seed, task.device), threads_for(tokens * task.parameter_count):
+    with seeded(seed, task.device):
         for _ in range(recipe.local_epochs):
             order = rng.permutation(len(rows))
             for start in range(0, len(rows), recipe.batch_size):

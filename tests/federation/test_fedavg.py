@@ -4,7 +4,8 @@ import weakref
 
 import numpy as np
 import pytest
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+import torch
+from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.supercore.task_identity import TaskIdentity
@@ -16,7 +17,7 @@ from fedlib.federation import (
     federated_averaging,
     weighted_average,
 )
-from fedlib.federation.messages import pack, unpack
+from fedlib.federation.messages import pack, pack_tensors, unpack
 
 NAMES = ["fr", "de", "ru", "en"]
 
@@ -104,6 +105,15 @@ def test_packing_holds_a_model_once_and_never_sends_the_wrong_view():
     for view in (np.transpose, np.flipud, np.ravel, lambda w: w[1:]):
         sent = pack({"w": view(weights["w"])})["w"].numpy()
         np.testing.assert_array_equal(sent, view(square), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(), (3, 5), (700, 600)])
+def test_a_packed_tensor_is_a_copy_with_flowers_own_bytes(shape):
+    tensor = torch.randn(shape, generator=torch.Generator().manual_seed(0)).t()
+    expected = Array(tensor.numpy().copy())
+    packed = pack_tensors({"w": tensor.requires_grad_()})["w"]
+    tensor.detach().zero_()
+    assert type(packed.data) is bytes and packed == expected
 
 
 def test_pushed_messages_are_answered_once_and_the_identity_is_given_back():

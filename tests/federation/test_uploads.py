@@ -9,8 +9,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import fedlib
 from fedlib.federation import ClientRule
+from fedlib.federation.compression import BLOCK, dequantise, quantise
 from fedlib.federation.messages import pack
-from fedlib.federation.quantisation import BLOCK, dequantise, quantise
 
 pytestmark = pytest.mark.usefixtures("last_round_wins")
 

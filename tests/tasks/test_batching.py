@@ -2,10 +2,7 @@ from itertools import pairwise, product
 
 import numpy as np
 import pytest
-import torch
 
-from fedlib.data import Example
-from fedlib.tasks import Recipe, new_optimizer, train_locally
 from fedlib.tasks.runtime import _PASS_COST, by_length
 
 
@@ -26,23 +23,3 @@ def test_pieces_cover_the_batch_at_the_least_cost(seed):
         if max(np.diff(edges)) <= most:
             costs.append(cost([ordered[a:b] for a, b in pairwise(edges)]))
     assert cost([[lengths[i] for i in piece] for piece in pieces]) == min(costs)
-
-
-@pytest.mark.parametrize(("texts", "expected"), [(1, 1), (400, 2)])
-def test_only_a_tiny_step_gives_up_the_other_threads(encoder_task, texts, expected):
-    task, recipe, seen = encoder_task("masked-lm", "bert"), Recipe(0.1, texts), []
-    rows = task.encode([Example("w1 w2 w3 w4 w5 w6 w7 w8", "en")] * texts)
-    optimizer, before = new_optimizer(task, recipe), torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        train_locally(
-            task,
-            rows,
-            optimizer,
-            recipe,
-            0,
-            lambda _: seen.append(torch.get_num_threads()),
-        )
-        assert (seen, torch.get_num_threads()) == ([expected], 2)
-    finally:
-        torch.set_num_threads(before)

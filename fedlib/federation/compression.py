@@ -1,4 +1,7 @@
-"""Send an update in a few bits a weight, rounded at random so that it is unbiased."""
+"""Two ways to upload less: a few bits a weight, or only the rows that changed.
+
+Quantising rounds at random, so that it is unbiased. The changed rows lose nothing.
+"""
 
 import numpy as np
 
@@ -44,4 +47,24 @@ def dequantise(quantised: Weights, origin: Weights) -> Weights:
             levels += low
         move = levels.ravel()[: start.size].reshape(start.shape)
         weights[name] = (start + move).astype(start.dtype, copy=False)
+    return weights
+
+
+def changed_rows(weights: Weights, origin: Weights) -> tuple[Weights, Weights]:
+    """`weights` with each mostly unchanged matrix cut down, and the rows' indices."""
+    cut, indices = dict(weights), Weights()
+    for name, values in weights.items():
+        if values.ndim == 2:
+            rows = np.flatnonzero((values != origin[name]).any(axis=1))
+            if len(rows) < len(values) / 2:
+                cut[name], indices[name] = values[rows], rows
+    return cut, indices
+
+
+def whole_matrices(cut: Weights, indices: Weights, origin: Weights) -> Weights:
+    """The inverse of `changed_rows`."""
+    weights = dict(cut)
+    for name, rows in indices.items():
+        weights[name] = origin[name].copy()
+        weights[name][rows] = cut[name]
     return weights
