@@ -40,11 +40,13 @@ def git_url(source):
     return f"git+file://localhost{source}"
 
 
-def run_a_downloaded_chapter(python, package, folder):
+def run_a_downloaded_chapter(python, package, folder, whole):
     """Its own cell installs fedlib, once it is told where from."""
     chapter = nbformat.read(ROOT / "book/theory/03-averaging-models.ipynb", 4)
     [install] = (cell for cell in chapter.cells if cell.id == "install")
     install.source = re.sub(r"FEDLIB = \".*", f"FEDLIB = '{package}'", install.source)
+    if not whole:  # The next cell imports the package.
+        del chapter.cells[chapter.cells.index(install) + 2 :]
     nbformat.write(chapter, folder / "downloaded.ipynb")
     # The libraries are borrowed, so pip is to fetch nothing.
     offline = ["PIP_NO_DEPS=1", "PIP_NO_BUILD_ISOLATION=0", "PIP_IGNORE_INSTALLED=1"]
@@ -64,7 +66,7 @@ def test_train_and_book_work_when_installed(package, tmp_path):
     # Borrow this environment's libraries. Its link to the checkout is not followed.
     [site] = (tmp_path / "env/lib").glob("python*/site-packages")
     (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    run_a_downloaded_chapter(python, package(source), tmp_path)
+    run_a_downloaded_chapter(python, package(source), tmp_path, package is wheel)
     shutil.rmtree(source)
     where = call(python, "-c", "import fedbook; print(fedbook.__file__)", cwd=tmp_path)
     assert Path(where).resolve().parent == site.resolve() / "fedbook"
@@ -75,6 +77,7 @@ def test_train_and_book_work_when_installed(package, tmp_path):
 
     if package is wheel:  # The other way installs the same files.
         train = "train --task classification --out run --rounds 1 --train-size 8"
+        train += " --eval-size 4"
         call(fedlib, *train.split(), cwd=tmp_path)
         assert len(Result.load(tmp_path / "run").test.languages) == 5
         shutil.rmtree(tmp_path / "run")

@@ -16,13 +16,14 @@ import fedlib
 
 # One whole run, which imports everything, then a forked child for each death.
 DRIVER = """
-import itertools, json, os, resource, signal, sys
+import gc, itertools, json, os, resource, signal, sys
 from pathlib import Path
 import fedlib, fedlib.federation.server
 
 fedlib.federation.server._beats_the_best = lambda *_: True
 experiment, stride = fedlib.Experiment(**json.loads(sys.argv[1])), int(sys.argv[2])
 fedlib.run(experiment.replace(out=experiment.out / "whole"))
+gc.freeze()  # A collection in a child would copy every page of its parent.
 
 def attempt(name, die_at=None, largest_file=None):
     if pid := os.fork():
@@ -84,7 +85,7 @@ def contents(folder):
 def test_after_any_death_the_same_command_leaves_the_same_files(
     small, tiny_model, changes, stride
 ):
-    sizes = {"languages": "en,fr", "train_size": 5, "eval_size": 3}
+    sizes = {"languages": "en,fr", "train_size": 5, "eval_size": 3, "layers": 1}
     experiment = small("runs", model=tiny_model(dropout=0.1), **sizes, **changes)
     arguments = [
         sys.executable,
