@@ -2,9 +2,6 @@
 
 import gc
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -34,15 +31,9 @@ def noisy(small, tiny_model):
     return lambda name, **changes: small(name, model=tiny_model(dropout=0.1), **changes)
 
 
-@pytest.mark.parametrize("init", ["pretrained", "random"])
-def test_one_seed_gives_one_model_in_python_and_from_the_command(
-    noisy, command, flags, init
-):
-    first = noisy("first", setting="iid", init=init)
-    torch.manual_seed(99)
-    before = torch.get_rng_state()
+def test_one_seed_gives_one_model_in_python_and_from_the_command(noisy, command, flags):
+    first = noisy("first", setting="iid", init="random")
     result = fedlib.run(first)
-    assert torch.equal(torch.get_rng_state(), before)
     again = first.replace(out=first.out.with_name("again"))
     done = command("train", *flags(again), TQDM_DISABLE=None)
     assert done.returncode == 0, done.stderr
@@ -51,9 +42,18 @@ def test_one_seed_gives_one_model_in_python_and_from_the_command(
     assert model_bytes(first) == model_bytes(again)
     assert last_weights(first) == last_weights(again)
     assert untimed(Result.load(again.out)) == untimed(result)
-    other = first.replace(seed=1, out=first.out.with_name("other"))
-    fedlib.run(other)
-    assert model_bytes(first) != model_bytes(other)
+
+
+@pytest.mark.parametrize("init", ["pretrained", "random"])
+def test_the_seed_alone_decides_the_model(noisy, init):
+    models = []
+    for number, seed in enumerate([0, 0, 1]):
+        experiment = noisy(f"run-{number}", setting="iid", init=init, seed=seed)
+        before = torch.manual_seed(number).get_state()
+        fedlib.run(experiment)
+        assert torch.equal(torch.get_rng_state(), before)
+        models.append(model_bytes(experiment))
+    assert models[0] == models[1] != models[2]
 
 
 def test_the_result_file_keeps_its_contract(small):
@@ -194,33 +194,3 @@ def test_a_finished_run_holds_on_to_no_model(small):
     before = tasks()  # Other tests leave some, such as a real node's cached one.
     fedlib.run(small())
     assert tasks() <= before
-
-
-WATCHED_RUN = """
-import json, sys
-
-def watch(event, arguments):
-    reaches_out = event in ("socket.connect", "socket.getaddrinfo", "socket.sendto")
-    if reaches_out:
-        seen.append((event, str(arguments)))
-        raise OSError("no network in this test")
-
-seen = []
-sys.addaudithook(watch)
-import fedlib
-fedlib.run(fedlib.Experiment(**json.loads(sys.argv[1])))
-from flwr.supercore import telemetry
-assert telemetry.FLWR_TELEMETRY_ENABLED == "0"
-assert "ray" not in sys.modules
-assert not seen, seen
-"""
-
-
-@pytest.mark.slow
-def test_the_real_model_trains_without_network_telemetry_or_ray():
-    settings = {"languages": "en,fr", "train_size": 8, "eval_size": 4, "rounds": 1}
-    fedlib.run(fedlib.Experiment(**settings))  # Downloads it, if need be.
-    clean = {k: v for k, v in os.environ.items() if not k.startswith("FLWR_")}
-    arguments = [sys.executable, "-c", WATCHED_RUN, json.dumps(settings)]
-    done = subprocess.run(arguments, env=clean, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -37,7 +37,9 @@ def test_three_hosts_get_their_verdicts_and_label_new_rows(
         table["language"] = language
         table[:60].to_csv(home / "tickets.csv", index=False)
         table[60:][["text"]].to_csv(home / "new.csv", index=False)
-        (home / "run.sh").write_text(f"{join}\n{predict}\n".replace("paris", name))
+        (home / "run.sh").write_text(join.replace("paris", name))
+    # One site is enough here: test_sites.py compares every site's answers.
+    (tmp_path / "paris/run.sh").write_text(f"{join}\n{predict}\n")
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     ended = subprocess.run(
         ["unshare", "-rn", "bash", HERE / "hosts.sh", *SITES],
@@ -52,6 +54,6 @@ def test_three_hosts_get_their_verdicts_and_label_new_rows(
     assert "Waiting for the server" in said["paris"]
     for name in SITES:
         assert result.comparison[name].verdict in said[name]
-        answers = pd.read_csv(tmp_path / name / "answers.csv")
-        assert len(answers) == 10
-        assert set(answers.prediction) <= set(result.data["labels"])
+    answers = pd.read_csv(tmp_path / "paris/answers.csv")
+    assert len(answers) == 10
+    assert set(answers.prediction) <= set(result.data["labels"])

@@ -7,7 +7,7 @@ import stat
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,6 +41,23 @@ from fedlib.federation import ClientRule
 class Rule(ClientRule):
     def update(self, client, mean):
         return os.kill(os.getpid(), 9) if client.name == "fr" else client.train()
+"""
+WATCHED_COMMAND = """
+import sys
+
+def watch(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
+        seen.append((event, str(arguments)))
+        raise OSError("no network in this test")
+
+seen = []
+sys.addaudithook(watch)
+from fedlib.cli.main import main
+main()
+from flwr.supercore import telemetry
+assert telemetry.FLWR_TELEMETRY_ENABLED == "0"
+assert "ray" not in sys.modules
+assert not seen, seen
 """
 
 
@@ -166,10 +183,12 @@ def command_run(background):
 
 
 @pytest.fixture(scope="module")
-def simulated(model, tmp_path_factory):
+def simulated(model, background, tmp_path_factory):
     # Ray is started only where nothing outside can be reached.
     if not (find_spec("ray") and can_seal()):
         pytest.skip("needs Ray, and a network namespace with only loopback")
+    if background:  # Ray's limit on its start is fixed, so nothing else is to start.
+        wait([background])
     run = federate(tmp_path_factory.mktemp("simulated"), model, "--simulate")
     assert run.status == 0, run.said
     return run
@@ -242,24 +261,26 @@ def test_the_simulation_engine_tries_no_outside_host(simulated):
     assert_no_attempt(simulated.network)
 
 
-def test_a_cached_hub_model_tries_no_outside_host(tmp_path):
+def test_a_cached_hub_model_trains_without_network_telemetry_or_ray(tmp_path):
     from fedlib.experiment.plan import plan_of
     from fedlib.tasks import load_task
 
-    if not can_seal():
-        pytest.skip("needs a network namespace with only loopback")
     load_task(
         plan_of(fedlib.Experiment(), ["a", "b"], 1).instructions.task
     )  # Caches it.
     report = tmp_path / "network.json"
-    command = ["unshare", "-rn", sys.executable, HERE / "sealed.py", report]
-    command += [sys.executable, "-m", "fedlib", "train", f"--out={tmp_path / 'out'}"]
+    # Python's hook works everywhere. The kernel also sees compiled libraries.
+    seal = ["unshare", "-rn", sys.executable, HERE / "sealed.py", report]
+    command = [*seal] if (sealed := can_seal()) else []
+    command += [sys.executable, "-c", WATCHED_COMMAND, "train", f"--out={tmp_path}/out"]
     command += ["--languages=en,fr", "--train-size=4", "--eval-size=4", "--rounds=1"]
     # No switch of ours or the reader's is set: fedlib must see to that itself.
     switches = ("FLWR_", "RAY_", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY")
     environment = {k: v for k, v in os.environ.items() if not k.startswith(switches)}
     subprocess.run(command, env=environment, check=True, timeout=PATIENCE)
-    assert_no_attempt(json.loads(report.read_text()))
+    assert len(fedlib.Result.load(tmp_path / "out").history) == 1
+    if sealed:
+        assert_no_attempt(json.loads(report.read_text()))
 
 
 def test_the_command_resumes_to_the_in_process_model(command_run, reference):
