@@ -131,6 +131,8 @@ class InProcessClients(Clients):
             lambda context: sites[str(context.node_config["client"])],
             lambda spec: task,
             lambda told: plan.client_rule,
+            # An average is done with each update before the next client starts.
+            lend=not (plan.strategy and plan.strategy.needs_each_update),
         )
         if task.can_train_rows and can_skip_unused_rows(experiment):
             tokens = set().union(*(site.tokens(task) for site in sites.values()))

@@ -68,8 +68,12 @@ def build_client_app(
     site_of: Callable[[Context], Site],
     task_of: Callable[[TaskSpec], Task],
     rule_of: Callable[[Instructions], ClientRule] = lambda told: ClientRule(),
+    lend: bool = False,
 ) -> ClientApp:
-    """`site_of` finds a node's data. `task_of` may share one model among nodes."""
+    """`site_of` finds a node's data. `task_of` may share one model among nodes.
+
+    With `lend`, a reply holds the model's own weights, which the next message changes.
+    """
     app = ClientApp()
 
     def receive(message: Message, context: Context) -> tuple[Site, Task, Instructions]:
@@ -166,7 +170,7 @@ def build_client_app(
             context.state["optimizer"] = messages.pack_optimizer(client.optimizer)
         seed = client.seed
         del client  # Its optimizer is twice the size of the reply that we now make.
-        reply = _upload(task, told, content, seed)
+        reply = _upload(task, told, content, seed, lend)
         if not told.private:
             reply["metrics"] = metrics
         return Message(reply, reply_to=message)
@@ -230,7 +234,9 @@ def _compare(site: Site, task: Task, told: Instructions, content: Any) -> Config
     return ConfigRecord({"entry": json.dumps(entry)})
 
 
-def _upload(task: Task, told: Instructions, content: Any, seed: int) -> RecordDict:
+def _upload(
+    task: Task, told: Instructions, content: Any, seed: int, lend: bool
+) -> RecordDict:
     """The trained weights as they are sent: whole, as changed rows, or quantised."""
     start = content["arrays"]
     if content["config"].get("changed-rows"):
@@ -239,7 +245,8 @@ def _upload(task: Task, told: Instructions, content: Any, seed: int) -> RecordDi
         return RecordDict({"arrays": pack(cut), "rows": pack(indices)})
     # To be seen to diverge would say something about a private client's data.
     hide = told.private and _diverged(task)
-    arrays = start if hide else messages.pack_tensors(task.weights)
+    as_record = messages.lend_tensors if lend else messages.pack_tensors
+    arrays = start if hide else as_record(task.weights)
     if not told.upload_bits:
         return RecordDict({"arrays": arrays})
     rng = generator(seed, "quantise")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 import torch
@@ -74,6 +75,8 @@ def unpack(record: object) -> Weights:
 
 
 def _view(array: Array) -> np.ndarray:
+    if isinstance(array.data, _Lent):
+        return array.data.values
     # An .npy file gives its header's length in bytes 8 and 9.
     end = 10 + int.from_bytes(array.data[8:10], "little")
     shape, fortran, dtype = _read_header(array.data[:end])
@@ -135,20 +138,23 @@ def size_in_bytes(content: RecordDict) -> int:
 
 def pack_tensors(tensors: Mapping[str, torch.Tensor]) -> ArrayRecord:
     """A record with a copy of each tensor."""
-    return _record_of({name: _copied(t.detach()) for name, t in tensors.items()})
+    return _record_of({k: _to_array(t.numpy(force=True)) for k, t in tensors.items()})
 
 
-def _copied(tensor: torch.Tensor) -> Array:
-    """Fresh memory is slow to touch, so all of PyTorch's threads fill a large array."""
-    if tensor.nbytes < 1 << 20 or tensor.dtype != torch.float32:
-        return _to_array(tensor.numpy(force=True))
-    empty = _empty_array(np.dtype(np.float32), tuple(tensor.shape))
-    file = BytesIO(bytes(len(empty.data) + tensor.nbytes))
-    start = file.write(empty.data)
-    with file.getbuffer() as buffer:
-        values = torch.frombuffer(buffer, dtype=torch.float32, offset=start)
-        values.view_as(tensor).copy_(tensor)
-    return _like(empty, file.getvalue())
+def lend_tensors(tensors: Mapping[str, torch.Tensor]) -> ArrayRecord:
+    """A record with no copy, for `unpack` in this process before the tensors change."""
+    lent: dict[str, Any] = {k: _Lent(t.numpy(force=True)) for k, t in tensors.items()}
+    return _record_of({k: _like(data.empty, data) for k, data in lent.items()})
+
+
+class _Lent:
+    """Stands in for an array's bytes, and counts as many."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values, self.empty = values, _empty_array(values.dtype, values.shape)
+
+    def __len__(self) -> int:
+        return len(self.empty.data) + self.values.nbytes
 
 
 def weights_of(model: torch.nn.Module) -> Weights:

@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 from flwr.supercore.task_identity import TaskIdentity
@@ -17,7 +17,7 @@ from fedlib.federation import (
     federated_averaging,
     weighted_average,
 )
-from fedlib.federation.messages import pack, pack_tensors, unpack
+from fedlib.federation.messages import lend_tensors, pack, pack_tensors, unpack
 
 NAMES = ["fr", "de", "ru", "en"]
 
@@ -107,13 +107,13 @@ def test_packing_holds_a_model_once_and_never_sends_the_wrong_view():
         np.testing.assert_array_equal(sent, view(square), strict=True)
 
 
-@pytest.mark.parametrize("shape", [(), (3, 5), (700, 600)])
-def test_a_packed_tensor_is_a_copy_with_flowers_own_bytes(shape):
-    tensor = torch.randn(shape, generator=torch.Generator().manual_seed(0)).t()
-    expected = Array(tensor.numpy().copy())
-    packed = pack_tensors({"w": tensor.requires_grad_()})["w"]
-    tensor.detach().zero_()
-    assert type(packed.data) is bytes and packed == expected
+@pytest.mark.parametrize("shape", [(), (3, 5)])
+def test_a_lent_tensor_is_no_copy_and_counts_as_flowers_array_does(shape):
+    tensor = torch.ones(shape)
+    lent, packed = lend_tensors({"w": tensor}), pack_tensors({"w": tensor})
+    assert lent.count_bytes() == ArrayRecord({"w": tensor}).count_bytes()
+    tensor.zero_()
+    assert not unpack(lent)["w"].any() and unpack(packed)["w"].all()
 
 
 def test_pushed_messages_are_answered_once_and_the_identity_is_given_back():
