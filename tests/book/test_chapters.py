@@ -109,6 +109,15 @@ def test_open_cells_are_short_and_hold_no_plumbing(path):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_an_open_listing_is_as_short_as_an_open_cell(path):
+    for cell in code_cells(path):
+        if "hide-cell" not in cell.metadata.get("tags", []):
+            shown = (o.get("data", {}).get("text/markdown", "") for o in cell.outputs)
+            for listing in re.findall(r"````python\n(.*?)````", "".join(shown), re.S):
+                assert len(listing.splitlines()) <= 30, listing
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_every_figure_and_table_outside_a_solution_has_its_caption(path):
     for cell, after in pairwise(nbformat.read(path, 4).cells):
         if {"hide-cell", "corpus-text"}.intersection(cell.metadata.get("tags", [])):

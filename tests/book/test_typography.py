@@ -19,6 +19,7 @@ CAPTION = "<p><strong>{}.</strong> {}</p>".format
     [
         (f"all {K} nodes", f"all {K} nodes"),
         (f"{K} or {K}. Then", f"{K} or {HELD(K + '.')} Then"),
+        (f"one {K}-th of", f"one {HELD(K + '-th')} of"),
         (f"({K} nodes, {K}),", f"{HELD('(' + K)} nodes, {HELD(K + '),')}"),
     ],
 )

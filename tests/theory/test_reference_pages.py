@@ -41,7 +41,7 @@ def test_the_examples_in_docstrings_are_right():
 
 @pytest.mark.parametrize("statement", STATEMENTS)
 def test_each_statement_has_a_function_and_is_in_its_chapter(statement):
-    (row,) = re.findall(rf"^\| {re.escape(statement)} \| \[Chapter.*", PAPER, re.M)
+    (row,) = re.findall(rf"^\| {re.escape(statement)} \| .*", PAPER, re.M)
     assert re.search(r"(?<!})`\w+`", row)
     (chapter,) = re.findall(r"\[Chapter (\d)\]\[\1\]", row)
     text = "".join(cell.source for cell in cells(chapter))

@@ -36,7 +36,8 @@ if importlib.util.find_spec("fedbook") is None:
     subprocess.run([*pip, f"fedlib @ {{FEDLIB}}"], check=True)
     importlib.invalidate_caches()"""
 _IMPORTS = "# Imports, and the check of the parameters.\n"
-_FOLDED = {"hide-input", "hide-cell"}
+_FOLDED = {"hide-input": ["source_hidden"]}
+_FOLDED["hide-cell"] = ["source_hidden", "outputs_hidden"]  # A solution's result too.
 
 
 def tidy(notebook: NotebookNode, repository: str) -> None:
@@ -55,8 +56,8 @@ def tidy(notebook: NotebookNode, repository: str) -> None:
         if cell.execution_count or cell.id == "install":  # Others have yet to run.
             cell.execution_count = number
         cell.metadata.pop("jupyter", None)
-        if _FOLDED.intersection(cell.metadata.get("tags", [])):
-            cell.metadata["jupyter"] = {"source_hidden": True}
+        for tag in _FOLDED.keys() & cell.metadata.get("tags", []):
+            cell.metadata["jupyter"] = dict.fromkeys(_FOLDED[tag], True)
 
 
 def configured_repository() -> str:

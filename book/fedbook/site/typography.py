@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from bs4 import BeautifulSoup, Tag
 
 _FORMULA = r'<span class="math[^"]*">[^<]*</span>'
-_PUNCTUATED = re.compile(rf"\({_FORMULA}[.,;:?)]*|{_FORMULA}[.,;:?)]+")
+_PUNCTUATED = re.compile(rf"\({_FORMULA}[.,;:?)]*|{_FORMULA}(?:[.,;:?)]+|[-\u2019]\w+)")
 _SHOWN = {
     "Figure.": ".cell_output > .image-reference, .slider",
     "Table.": "table",
@@ -61,7 +61,7 @@ def _footnotes(page: BeautifulSoup, table: Tag) -> list[Tag]:
     words = table.select("caption")[0].extract().get_text()
     origin, *marks = re.split(r"(?<=\.) (?=[*±] )", words)
     kinds = dict.fromkeys(kind.lower() for kind in _ORIGIN.findall(origin))
-    summary = " and ".join(kinds).capitalize() or "Origin"
+    summary = ", ".join(kinds).capitalize() or "Origin"
     folded = page.new_tag("details", attrs={"class": "origin"})
     folded.extend([page.new_tag("summary", string=summary), origin])
     key = page.new_tag("p", attrs={"class": "key"}, string=" ".join(marks))
