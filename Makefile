@@ -12,8 +12,8 @@ RENDER := "$(BIN)/jupyter-book" build --all --warningiserror --keep-going \
 # Workers of one thread each finish sooner than one with several. Each takes a whole
 # file at a time, since its tests share fixtures and a chapter's cells a kernel.
 JOBS ?= 2
-PYTEST := OMP_NUM_THREADS=1 "$(BIN)/pytest" -n $(JOBS) --dist loadfile \
-	--no-loadscope-reorder
+PYTEST := PYTHONPATH="$(CURDIR)/tests/absent$(if $(PYTHONPATH),:$(PYTHONPATH))" \
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" -n $(JOBS) --dist loadfile --no-loadscope-reorder
 
 NPM ?= npm
 SITE := _build/html _build/.doctrees _build/jupyter_execute

@@ -84,13 +84,20 @@ def ray_precautions(home: Path) -> dict[str, str]:
 
     # Without this file, Ray asks cloud metadata addresses where it is running.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    # JupyterLab installs this optional package. Importing it would take each of Ray's
+    # agents most of its start, for which Ray has a fixed limit.
+    (absent := home / "absent").mkdir(exist_ok=True)
+    (absent / "rfc3987_syntax.py").write_text("raise ImportError\n")
+    path = filter(None, [str(absent), os.environ.get("PYTHONPATH")])
     return {
+        "PYTHONPATH": os.pathsep.join(path),
         "HOME": str(home),
         # Without this, it aims a socket at a public address to learn its own.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_ADDRESS": "local",
         "RAY_TMPDIR": str(home),
         "RAY_worker_register_timeout_seconds": "600",  # 60 is short on a busy machine.
+        "RAY_worker_niceness": "0",  # At Ray's 15, any other program stalls a client.
         # These would move with HOME.
         "HF_HOME": HF_HOME,
         "XDG_STATE_HOME": str(state_folder()),
