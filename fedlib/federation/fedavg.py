@@ -6,6 +6,7 @@
         w = (sum of n_k w_k) / (sum of n_k)
 
 All fine-tuning goes through `federated_averaging`, in one process or on real nodes.
+`server.py` calls it, and each client ends in `train_locally`, in `tasks/training.py`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

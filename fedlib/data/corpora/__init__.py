@@ -20,6 +20,7 @@ from fedlib.errors import InputError, first_line, printable, suggest
 SHORT = "under 3 words"
 _LONGEST = 2**20  # Bytes in a line.
 TASKS = ("classification", "masked-lm", "translation")
+_UNLABELLED = ("masked-lm", "translation")
 
 
 class Entry(NamedTuple):
@@ -34,15 +35,19 @@ CORPORA = {
     "plone": Entry("plone:load", TASKS),
     "europarl": Entry(
         "parallel:europarl",
-        TASKS[1:],
+        _UNLABELLED,
         "europarl-v[0-9]*.[a-z][a-z] europarl-v[0-9]*.[a-z][a-z].gz "
         "europarl-sample.[a-z][a-z] europarl-sample.[a-z][a-z].gz",
     ),
-    "un": Entry("parallel:un", TASKS[1:], "UNv1.0.*.?? */UNv1.0.*.??"),
+    "un": Entry("parallel:un", _UNLABELLED, "UNv1.0.*.?? */UNv1.0.*.??"),
     "mtnt": Entry(
-        "small:mtnt", TASKS[2:], "valid/valid.en-ja.tsv MTNT/valid/valid.*.tsv"
+        "small:mtnt", ("translation",), "valid/valid.en-ja.tsv MTNT/valid/valid.*.tsv"
     ),
-    "xglue-nc": Entry("small:xglue", TASKS[:2], "xglue.nc.??.dev NC/xglue.nc.??.dev"),
+    "xglue-nc": Entry(
+        "small:xglue",
+        ("classification", "masked-lm"),
+        "xglue.nc.??.dev NC/xglue.nc.??.dev",
+    ),
     "sib200": Entry(
         "small:sib200",
         TASKS,
@@ -51,7 +56,7 @@ CORPORA = {
     ),
     "ntrex": Entry(
         "small:ntrex",
-        TASKS[1:],
+        _UNLABELLED,
         "newstest2019-src.eng.txt NTREX-128/newstest2019-src.eng.txt",
     ),
 }
