@@ -8,12 +8,14 @@ from pathlib import Path
 from threading import Thread
 
 import pytest
+from playwright.sync_api import expect
 
 from fedbook.site import MATHJAX
 from fedbook.site.browser import chromium, find_chromium
 from fedlib import InputError
 
 SITE = Path(__file__).parents[3] / "_build/html"
+expect.set_options(timeout=60_000)  # The chapters may be running too.
 
 
 class Quiet(SimpleHTTPRequestHandler):

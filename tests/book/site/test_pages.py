@@ -80,6 +80,8 @@ def faults(page, folder, url):
     page.evaluate("document.documentElement.dataset.theme = 'dark'")
     for check in ("layout", "contrast"):
         found += page.evaluate(CHECKS, check)
+    # So that it is not laid out and painted again for the next page's width.
+    page.evaluate("document.documentElement.style.display = 'none'")
     return found
 
 
