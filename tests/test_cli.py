@@ -21,6 +21,7 @@ def test_bad_input_exits_with_2_and_one_line(command, arguments, message):
     assert message in done.stderr and len(done.stderr.splitlines()) == 1
 
 
+@pytest.mark.slow
 def test_a_failed_run_exits_with_1_and_one_line(command, flags, small):
     done = command("train", *flags(small("run", optimizer="sgd", lr=1e30)))
     assert done.returncode == 1

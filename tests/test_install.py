@@ -58,7 +58,7 @@ def run_a_downloaded_chapter(python, package, folder, whole):
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_train_and_book_work_when_installed(package, tmp_path):
     litter = shutil.ignore_patterns(
-        ".venv", ".git", ".*_cache", "_build", "runs", "dist"
+        ".venv", ".git", ".*_cache", "__pycache__", "_build", "runs", "dist"
     )
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=litter)
     call(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)

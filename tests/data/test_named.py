@@ -432,6 +432,7 @@ def test_other_folders_and_files_are_not_taken_for_a_corpus(tmp_path, monkeypatc
     assert (identify("plone"), identify("MTNT=.")) == ("plone", "mtnt")
 
 
+@pytest.mark.slow
 @needs_samples
 def test_the_real_samples():
     folders = {"europarl": "europarl", "ntrex128": "ntrex", "sib200": "sib200"}
@@ -446,6 +447,7 @@ def test_the_real_samples():
     assert debates.dropped["under 3 words"] > 0
 
 
+@pytest.mark.slow
 @needs_samples
 def test_real_passages_fall_in_one_split_in_every_language():
     """Words used two to four times in one passage are no landmarks, so they judge."""

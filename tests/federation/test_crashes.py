@@ -103,6 +103,7 @@ def test_after_any_death_the_same_command_leaves_the_same_files(
         assert contents(folder) == expected, folder.name
 
 
+@pytest.mark.slow
 def test_runs_in_one_process_leave_no_memory_process_or_file(
     small, tmp_path, monkeypatch
 ):

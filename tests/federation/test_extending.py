@@ -84,6 +84,7 @@ def test_a_callback_gets_each_rounds_record(small):
     assert fedlib.run(small(), on_round=seen.append).history == seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

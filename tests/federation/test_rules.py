@@ -79,6 +79,7 @@ def test_the_median_withstands_a_client_that_ruins_the_mean(small, served):
     assert median < 4 < 10 < mean
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
