@@ -30,3 +30,4 @@ def test_the_pdf_has_contents_links_and_solutions(browser, site, tmp_path):
     assert "Only one step of the proof changes" in whole  # A folded solution.
     assert "def vote_is_wrong" in whole  # Its folded code.
     assert "set_xticks" not in whole and "\\mathbb" not in whole
+    assert whole.count("Sample size n =") == 2  # A slider's first and last frames.
