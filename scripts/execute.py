@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import sys
 import time
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
@@ -106,13 +106,16 @@ def main() -> None:
     cores = os.cpu_count() or 1
     jobs = max(1, min(arguments.jobs, len(notebooks), cores))
     os.environ.setdefault("OMP_NUM_THREADS", str(cores // jobs))
-    work = partial(execute, for_commit=arguments.for_commit)
-    with multiprocessing.Pool(jobs) as pool:
+    with ProcessPoolExecutor(jobs) as pool:
+        runs = [pool.submit(execute, path, arguments.for_commit) for path in notebooks]
         try:
-            for number, report in enumerate(pool.imap_unordered(work, notebooks), 1):
-                show(f"[{number}/{len(notebooks)}] {report}", keep=True)
+            for number, run in enumerate(as_completed(runs), start=1):
+                show(f"[{number}/{len(runs)}] {run.result()}", keep=True)
         except ChildProcessError as error:
             sys.exit(f"\n{error}")
+        finally:  # nbclient ignores a gentler signal. A kernel ends with its parent.
+            for worker in multiprocessing.active_children():
+                worker.kill()
 
 
 if __name__ == "__main__":

@@ -70,7 +70,8 @@ class Loopback:
                 f"{len(partitions)}. Use the simulation engine, or fedlib train."
             )
         node_data.refuse_early(experiment, partitions)
-        self._experiment, self._secure = experiment, secure_aggregation
+        # A plain copy, since a child could not unpickle the caller's own subclass.
+        self._experiment, self._secure = experiment.replace(), secure_aggregation
         self._data: Mapping[str, str | Corpus] = paths or partitions
         # A client's name comes from the data, and may not suit a file.
         self._logs = {name: f"node-{n}" for n, name in enumerate(partitions, 1)}

@@ -47,6 +47,23 @@ def test_a_copy_of_the_book_holds_every_file_that_its_pages_link_to(tmp_path):
     assert links and [link for link in links if not link.exists()] == []
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(os.cpu_count() == 1, reason="One core runs one chapter.")
+def test_a_failed_chapter_is_reported_and_ends_the_one_beside_it(tmp_path):
+    cells = {
+        "a": "import os, time\nwhile not os.path.exists('on'): time.sleep(0.1)\n1 / 0",
+        "b": "import time\nopen('on', 'w').close()\ntime.sleep(9999)",
+    }
+    for name, source in cells.items():
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+        nbformat.write(notebook, tmp_path / f"{name}.ipynb")
+    command = [sys.executable, ROOT / "scripts/execute.py", tmp_path]
+    # The pipes close only when both kernels have ended too.
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert ended.returncode == 1
+    assert "a.ipynb failed" in ended.stderr and "ZeroDivisionError" in ended.stderr
+
+
 def clone_with(remote, folder):
     (folder / "fedlib").mkdir(exist_ok=True)
     (folder / "postBuild").touch()
