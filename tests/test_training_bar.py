@@ -21,7 +21,7 @@ def last_bar(monkeypatch):
         fedlib.run(experiment)
         return bars[-1]
 
-    monkeypatch.setattr("fedlib.experiment.clients.tqdm", shown)
+    monkeypatch.setattr("fedlib.experiment.progress.tqdm", shown)
     return run
 
 

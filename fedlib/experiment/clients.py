@@ -1,10 +1,6 @@
-"""A run's clients: nodes on any Flower Grid, or partitions in this process.
+"""A run's clients: nodes on any Flower Grid, or partitions in this process."""
 
-Those in this process move a progress bar. Set TQDM_DISABLE=1 to silence it.
-"""
-
-import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from flwr.app import Context
 from flwr.serverapp import Grid
-from tqdm import tqdm
 
-from fedlib.data import SPLITS, Corpus, Example
+from fedlib.data import Corpus, Example
 from fedlib.data.summary import DataSummary
 from fedlib.errors import InputError
 from fedlib.experiment.config import STRATEGIES, Experiment
 from fedlib.experiment.files import file_names
 from fedlib.experiment.plan import can_skip_unused_rows
+from fedlib.experiment.progress import Show, embedding_bar, training_bar
 from fedlib.experiment.run_folder import RunFolder
 from fedlib.federation import (
     HeadServer,
@@ -35,7 +31,6 @@ from fedlib.federation import (
 from fedlib.federation.survey import RunIdentity, data_change, survey, wait_for
 from fedlib.tasks import TASKS, FrozenEncoder, Outcome, Task
 
-Show = Callable[[ServerState], object]
 _SERVERS: dict[Any, type[Server]] = {"head": HeadServer, "fine-tune": Server}
 
 
@@ -170,64 +165,3 @@ class InProcessClients(Clients):
                 site.corpus.test, site.test_outcomes, strict=False
             )
         ]
-
-
-def progress_bar(description: str, total: int | None, unit: str) -> Any:
-    """A text bar on stderr, which a terminal, JupyterLab and papermill all show."""
-    return tqdm(
-        desc=description,
-        total=total,
-        unit=unit,
-        leave=False,
-        # A log keeps every redraw, so redraw less often there.
-        mininterval=0.2 if sys.stderr.isatty() else 3.0,
-        miniters=1,
-    )
-
-
-@contextmanager
-def training_bar(title: str, plan: Plan, sites: Collection[Site]) -> Iterator[Show]:
-    """Yield what to call after each round. In between, the sites move the bar."""
-    private = plan.instructions.private
-    # A notebook stores the bar, so a private run's shows no count of examples.
-    before, a_round, after = (0, 1, 0) if private else _examples(plan, sites)
-    total = before + plan.rounds * a_round + after
-    with progress_bar(title, total, " rounds" if private else " examples") as bar:
-        if not private:
-            for site in sites:
-                site.on_step = bar.update
-
-        def show(state: ServerState) -> None:
-            done, scores = len(state.history), state.validation[-1]
-            bar.update(before + done * a_round - getattr(bar, "n", 0))
-            score = f"{scores['metric']} {scores['average']:.1f}"
-            bar.set_postfix_str(f"round {done}/{plan.rounds}, {score}")
-
-        yield show
-
-
-@contextmanager
-def embedding_bar(
-    task: FrozenEncoder, plan: Plan, sites: Collection[Site]
-) -> Iterator[Show]:
-    """Embedding is nearly all of a head's work. A private run shows no count."""
-    private = plan.instructions.private
-    splits = ("train",) if private else SPLITS
-    total = sum(len(site.corpus.split(name)) for site in sites for name in splits)
-    with progress_bar(
-        "embedding", 100 if private else total, " %" if private else " texts"
-    ) as bar:
-        task.on_embedded = bar.update
-        if private:
-            task.on_embedded = lambda texts: bar.update(100 * texts // total)
-        yield lambda state: bar.set_description_str("comparing")
-
-
-def _examples(plan: Plan, sites: Collection[Site]) -> tuple[int, int, int]:
-    """How many are read before the rounds, in an average round, and after them."""
-    train, validation, test = (
-        sum(len(site.corpus.split(name)) for site in sites) for name in SPLITS
-    )
-    share = min(1, (plan.clients_per_round or len(sites)) / len(sites))
-    trained = round(share * plan.instructions.recipe.local_epochs * train)
-    return validation, trained + validation, test

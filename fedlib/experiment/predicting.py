@@ -19,9 +19,9 @@ from fedlib.data import Example, NewRow, read_unlabelled
 from fedlib.data.languages import as_tag, find
 from fedlib.errors import InputError, first_line, suggest
 from fedlib.experiment.checks import trained_classes
-from fedlib.experiment.clients import progress_bar
 from fedlib.experiment.files import file_names, write_text
 from fedlib.experiment.manifest import read_manifest
+from fedlib.experiment.progress import progress_bar
 from fedlib.experiment.result import Comparison, Result
 from fedlib.federation.comparison import SHARED, TUNED, OwnModel, folder_at_node
 from fedlib.tasks import (
