@@ -13,6 +13,7 @@ import fedlib
 from fedlib.federation import ClientRule, client_rules
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("last_round_wins"),
     pytest.mark.skipif(
         sys.platform != "linux" or torch.accelerator.device_count() > 0,
@@ -164,7 +165,6 @@ fedlib.run(fedlib.Experiment.model_validate_json(sys.argv[1]))
 """
 
 
-@pytest.mark.slow
 def test_workers_die_with_their_parent_and_free_its_folder(five):
     experiment = five("run")
     settings = experiment.model_dump_json(exclude_unset=True)
