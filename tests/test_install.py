@@ -45,6 +45,9 @@ def run_a_downloaded_chapter(python, package, folder, whole):
     chapter = nbformat.read(ROOT / "book/theory/03-averaging-models.ipynb", 4)
     [install] = (cell for cell in chapter.cells if cell.id == "install")
     install.source = re.sub(r"FEDLIB = \".*", f"FEDLIB = '{package}'", install.source)
+    # As if pip were about to replace a library that every kernel has imported.
+    stale = "import packaging.version; del packaging.version.parse\n"
+    install.source = stale + install.source
     if not whole:  # The next cell imports the package.
         del chapter.cells[chapter.cells.index(install) + 2 :]
     nbformat.write(chapter, folder / "downloaded.ipynb")

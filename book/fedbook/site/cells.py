@@ -20,6 +20,7 @@ import importlib.util
 import pathlib
 import subprocess
 import sys
+from importlib.metadata import distributions, version
 
 # Its wheel, a clone of the book, or git+ and the repository's URL.
 FEDLIB = "{source}"
@@ -32,9 +33,16 @@ if importlib.util.find_spec("fedbook") is None:
         )
     if "://" not in FEDLIB:
         FEDLIB = pathlib.Path(FEDLIB).expanduser().resolve().as_uri()
+    # pip may replace a library that the kernel has already imported.
+    loaded = {{d.name for d in distributions()}} & sys.modules.keys()
+    before = {{name: version(name) for name in loaded - {{"packaging"}}}}
     pip = [sys.executable, "-m", "pip", "install", "--quiet"]
     subprocess.run([*pip, f"fedlib @ {{FEDLIB}}"], check=True)
-    importlib.invalidate_caches()"""
+    importlib.invalidate_caches()
+    for name in [m for m in sys.modules if m.split(".")[0] == "packaging"]:
+        del sys.modules[name]  # Every kernel has it, and it can load anew.
+    if any(version(name) != old for name, old in before.items()):
+        raise ImportError("Installed. Restart the kernel, and run again.")"""
 _IMPORTS = "# Imports, and the check of the parameters.\n"
 _FOLDED = {"hide-input": ["source_hidden"]}
 _FOLDED["hide-cell"] = ["source_hidden", "outputs_hidden"]  # A solution's result too.
