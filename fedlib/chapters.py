@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from fedlib.errors import InputError
+from fedlib.errors import InputError, explained
 
 _PACKAGE = Path(__file__).parent
 # fedbook is installed, so a copy would only mislead whoever edited it.
@@ -31,7 +31,7 @@ def write_book(folder: Path) -> list[Path]:
         for source in sorted(sources)
         if source.is_file() and _LEFT_OUT.isdisjoint(source.relative_to(root).parts)
     }
-    try:
+    with explained(f"Cannot write to {folder}"):
         for copy, source in copies.items():
             if copy.exists() and copy.read_bytes() != source.read_bytes():
                 raise InputError(
@@ -42,6 +42,4 @@ def write_book(folder: Path) -> list[Path]:
             if not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, copy)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
     return [copy for copy in copies if copy.suffix == ".ipynb"]

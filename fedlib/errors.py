@@ -1,6 +1,7 @@
 """The ways in which fedlib fails, and help with wording their messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -14,6 +15,22 @@ class RunError(RuntimeError):
 
 class Refusal(RunError):
     """A site will not answer a message. The text holds no data, so it is sent."""
+
+
+@contextmanager
+def explained(problem: str, advice: str = "") -> Iterator[None]:
+    """Turn an error in this block into an InputError: `problem`, cause and `advice`."""
+    try:
+        yield
+    except InputError as error:  # A file's name may hold a terminal's escapes.
+        error.args = (printable(str(error)),)
+        raise
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        message = f"{problem}: {cause[:300]}. {advice}".rstrip()
+        raise InputError(printable(message)) from error
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:

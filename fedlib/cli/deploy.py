@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from fedlib.cli.train import device_option, experiment_options, flag, show_result
-from fedlib.errors import InputError, printable
+from fedlib.errors import InputError, explained, printable
 from fedlib.experiment import Experiment, Result, file_names
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -290,10 +290,8 @@ def credentials(folder: Path, host: str, port: int, node: tuple[str, ...]) -> No
 
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty, and keys are never overwritten.")
-    try:
+    with explained(f"Cannot write to {folder}"):
         write_credentials(folder, host, port, node)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
     click.echo(
         f"Keep {folder / 'server'} on the server. "
         f"Move each folder in {folder / 'nodes'} to its own site."

@@ -24,7 +24,7 @@ from flwr.supercore.primitives import asymmetric
 from pydantic import BaseModel, Field
 
 from fedlib.deploy.processes import LOOPBACK
-from fedlib.errors import InputError
+from fedlib.errors import InputError, explained
 from fedlib.experiment.files import file_names
 
 CONNECTION = "fedlib"
@@ -73,7 +73,7 @@ def invite(
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     subject, invited = _subject_name(host), {}
     files = file_names(sorted(names))
-    try:
+    with explained(f"Cannot write to {keys}"):
         for path in keys.glob("*.invitation"):
             if (given := Invitation.read(path)).address != address:
                 raise InputError(
@@ -90,8 +90,6 @@ def invite(
             invited[name] = Invitation(**new, authority=authority)
             text = invited[name].model_dump_json(indent=2)
             write_private(keys / f"{files[name]}.invitation", text.encode())
-    except OSError as error:
-        raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from error
     return {name: invited[name] for name in files}
 
 

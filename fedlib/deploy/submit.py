@@ -22,7 +22,7 @@ from fedlib.deploy.node_data import (
     with_data_at_nodes,
 )
 from fedlib.deploy.processes import LOOPBACK, STARTED, Processes
-from fedlib.errors import InputError, first_line, suggest
+from fedlib.errors import InputError, explained, suggest
 from fedlib.experiment import Experiment, Result, write_text
 from fedlib.experiment.profiles import AT_THE_NODES
 
@@ -136,13 +136,9 @@ def _from_anywhere(experiment: Experiment) -> Experiment:
 
 def _check_connection(path: Path, connection: str) -> None:
     """Flower's defaults include a hosted SuperLink, and one that it leaves running."""
-    try:
+    advice = "Set FLWR_HOME to the server's folder that `fedlib credentials` wrote."
+    with explained(f"Cannot read {path}", advice):
         known = tomllib.loads(path.read_text("utf-8-sig")).get("superlink", {})
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot read {path}: {first_line(error)}. "
-            "Set FLWR_HOME to the server's folder that `fedlib credentials` wrote."
-        ) from error
     entries = {name: entry for name, entry in known.items() if isinstance(entry, dict)}
     if connection not in entries:
         hint = suggest(connection, entries)

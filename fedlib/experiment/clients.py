@@ -132,10 +132,11 @@ class InProcessClients(Clients):
         if task.can_train_rows and can_skip_unused_rows(experiment):
             tokens = set().union(*(site.tokens(task) for site in sites.values()))
             task.train_only_rows(np.array(sorted(tokens)), experiment.weight_decay > 0)
-        grid = InProcessGrid(app, [{"client": name} for name in sites])
-        # The reader's own code may count on running in this process.
+        grid: InProcessGrid
         if experiment.task in TASKS and experiment.strategy in STRATEGIES:
             grid = SideBySideGrid(app, sites, task, plan.instructions.recipe)
+        else:  # The reader's own code may count on running in this process.
+            grid = InProcessGrid(app, [{"client": name} for name in sites])
         name = min(sites) if experiment.setting == "local" else experiment.init
         title = f"{experiment.setting}, {name}"
         with (

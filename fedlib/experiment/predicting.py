@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from safetensors import SafetensorError
 from scipy.special import softmax
 
 from fedlib.data import Example, NewRow, read_unlabelled
 from fedlib.data.languages import as_tag, find
-from fedlib.errors import InputError, first_line, suggest
+from fedlib.errors import InputError, explained, suggest
 from fedlib.experiment.checks import trained_classes
 from fedlib.experiment.files import file_names, write_text
 from fedlib.experiment.manifest import read_manifest
@@ -87,12 +86,10 @@ def predict(
     if path:
         safe = table.map(_escape_formula).rename(columns=_escape_formula)
         text = safe.to_csv(index=False, float_format="%.4f", lineterminator="\r\n")
-        try:
+        with explained(f"Cannot write {path}"):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(exist_ok=False)  # It may have come in the meantime.
             write_text(path, f"\ufeff{text}")  # Excel needs this mark to read UTF-8.
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from error
     return table
 
 
@@ -185,10 +182,8 @@ def _own_model(run: Path, client: str, file: str) -> OwnModel | None:
     manifest = read_manifest(run)
     at_node = folder_at_node(manifest.key if manifest else "", client)
     for folder in filter(Path.is_dir, (run / "clients" / file, at_node)):
-        try:
+        with explained(f"Cannot read {folder}"):
             return OwnModel.load(folder)
-        except (OSError, ValueError, KeyError, SafetensorError) as error:
-            raise InputError(f"Cannot read {folder}: {first_line(error)}.") from error
     warnings.warn(
         f"The own model of {client!r} is not here, so its rows get the shared head.",
         stacklevel=1,

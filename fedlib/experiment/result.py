@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from fedlib.errors import InputError, first_line
+from fedlib.errors import InputError, explained
 
 FORMAT = 1
 _SIDE_FILES = ("outcomes", "timings")
@@ -264,10 +264,8 @@ class Result(Scored):
 
 def read_versioned(path: Path) -> dict[str, Any]:
     """Read one of our JSON files, even if an editor has saved it again."""
-    try:
+    with explained(f"Cannot read {path}"):
         fields = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {first_line(error)}.") from error
     if not isinstance(fields, dict) or not isinstance(fields.get("format"), int):
         raise InputError(f"{path} was not written by fedlib: it has no format number.")
     if fields["format"] > FORMAT:

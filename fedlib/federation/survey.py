@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 
 from fedlib.data import Corpus
 from fedlib.data.summary import DataSummary, state_folder
-from fedlib.errors import InputError, RunError
+from fedlib.errors import InputError, RunError, explained
 from fedlib.federation.nodes import Nodes
 
 
@@ -35,14 +35,10 @@ def data_change(run: RunIdentity, name: str, corpus: Corpus) -> str:
 
     path, digest = state_folder() / "fedlib" / keyed(name), keyed(corpus.digest())
     if not run.resumed:
-        try:
+        advice = "Set XDG_STATE_HOME to a folder that can keep the data's digest."
+        with explained(f"Cannot write to {path.parent}", advice):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.write_text(digest)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {path.parent}: {error.strerror}. "
-                "Set XDG_STATE_HOME to a folder that can keep the data's digest."
-            ) from error
     if not path.exists():
         return "the account that holds the data has no record of this run"
     return "" if path.read_text() == digest else "the data has changed"

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fedlib.errors import InputError, first_line
+from fedlib.errors import InputError, explained, first_line
 from fedlib.experiment import Result, read_versioned, write_text
 from fedlib.experiment.result import FORMAT, ExampleOutcome
 from fedlib.paper.runs import ORIGIN, UNKNOWN, Run
@@ -69,10 +69,8 @@ def write_record(runs: Sequence[Run], folder: Path) -> Path:
     """Record the finished runs of one task on one corpus."""
     entries = ",\n".join(_one_key_a_line(_entry(run)) for run in runs)
     path = record_path(runs, folder)
-    try:
+    with explained(f"Cannot write to {folder}"):
         write_text(path, f'{{"format": {FORMAT}, "runs": [\n{entries}\n]}}\n')
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
     return path
 
 

@@ -18,8 +18,6 @@ from fedlib.tasks.metrics import bleu as bleu
 from fedlib.tasks.metrics import chrf as chrf
 from fedlib.tasks.metrics import count_matches as count_matches
 from fedlib.tasks.metrics import one_line as one_line
-from fedlib.tasks.pretrained import ModelSpec as ModelSpec
-from fedlib.tasks.pretrained import load_pretrained as load_pretrained
 from fedlib.tasks.pretrained import quiet_transformers as quiet_transformers
 from fedlib.tasks.runtime import pick_device as pick_device
 from fedlib.tasks.training import Recipe as Recipe

@@ -6,7 +6,7 @@ import os
 import pkgutil
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import permutations, zip_longest
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from fedlib.data.examples import SPLITS, Corpus, Example, corpus_of
 from fedlib.data.languages import find
 from fedlib.data.splits import HELD_OUT_TOO, OTHER_LABEL, fingerprint
-from fedlib.errors import InputError, first_line, printable, suggest
+from fedlib.errors import InputError, explained, suggest
 
 SHORT = "under 3 words"
 _LONGEST = 2**20  # Bytes in a line.
@@ -231,22 +231,6 @@ def fetching(corpus: str, source: str) -> AbstractContextManager[None]:
     """Turn any failure of a download into a message that says what to do."""
     advice = f"For a copy in the publisher's layout, set data to {corpus}=FOLDER."
     return explained(f"Cannot fetch {corpus} from {source}", advice)
-
-
-@contextmanager
-def explained(problem: str, advice: str = "") -> Iterator[None]:
-    """Make one printable InputError of the dozen kinds that the libraries raise."""
-    try:
-        yield
-    except InputError as error:  # A file's name may hold a terminal's escapes.
-        error.args = (printable(str(error)),)
-        raise
-    except MemoryError:
-        raise
-    except Exception as error:
-        cause = getattr(error, "strerror", None) or first_line(error)
-        message = f"{problem}: {cause[:300]}. {advice}".rstrip()
-        raise InputError(printable(message)) from error
 
 
 def folder_with(folder: Path, pattern: str, *inner: str) -> Path:

@@ -23,10 +23,10 @@ from tqdm.auto import tqdm
 
 from fedlib import __version__
 from fedlib.data import corpora
-from fedlib.data.corpora import Aligned, Request, explained, is_short, lines
+from fedlib.data.corpora import Aligned, Request, is_short, lines
 from fedlib.data.examples import SPLITS, Corpus, corpus_of
 from fedlib.data.splits import HELD_OUT_TOO, fingerprint, split_in_order
-from fedlib.errors import InputError
+from fedlib.errors import InputError, explained
 from fedlib.seeds import derive_seed
 
 # A table reads the languages that it is asked for, and is filed under all that it has.

@@ -12,14 +12,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fedlib.data.corpora import explained
 from fedlib.data.examples import Corpus
 from fedlib.data.files.rows import LIMITS, OWN, Cells, Columns, Reader, as_text, check
 from fedlib.data.files.sources import find_sources
 from fedlib.data.files.tables import read_table
 from fedlib.data.files.text import read_plain
 from fedlib.data.splits import SPLITTERS
-from fedlib.errors import InputError
+from fedlib.errors import InputError, explained
 
 
 def read_corpus(

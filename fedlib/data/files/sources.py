@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedlib.data.corpora import CORPORA, explained
+from fedlib.data.corpora import CORPORA
 from fedlib.data.files.rows import SPLIT_NAMES, Reader, check
 from fedlib.data.languages import valid_tag
-from fedlib.errors import InputError, suggest
+from fedlib.errors import InputError, explained, suggest
 
 JSON = ("jsonl", "ndjson", "json")
 ARROW = ("parquet", "pq", "arrow")
