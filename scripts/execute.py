@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
 
+import joblib
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
@@ -103,7 +104,7 @@ def main() -> None:
     ]
     # The chapters that train go first, so that the short ones fill the last gap.
     notebooks.sort(key=lambda path: (path.parent.name == "theory", path.name))
-    cores = os.cpu_count() or 1
+    cores = joblib.cpu_count()  # Unlike os, it knows a container's limit.
     jobs = max(1, min(arguments.jobs, len(notebooks), cores))
     os.environ.setdefault("OMP_NUM_THREADS", str(cores // jobs))
     with ProcessPoolExecutor(jobs) as pool:

@@ -41,11 +41,9 @@ def learning_curves(results: Sequence[Result], baseline: float | None = None) ->
     fig, axes = figure(1, len(starts), sharey=True, squeeze=False)
     for ax, start in zip(axes[0], starts, strict=True):
         for result in (r for r in results if r.config["init"] == start):
-            rounds = [entry.validation for entry in result.history]
-            scores = [score.average for score in (result.initial_validation, *rounds)]
             setting = result.config["setting"]
             label = SETTING_NAMES.get(setting, "Local")
-            ax.plot(scores, label=label, **SETTING_LOOKS[setting])
+            ax.plot(result.validation_curve(), label=label, **SETTING_LOOKS[setting])
         if baseline is not None:
             ax.axhline(baseline, color="black", ls=":", label="Majority class")
         ax.set(title=f"{start.capitalize()} start", xlabel="Round")

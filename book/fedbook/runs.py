@@ -8,6 +8,7 @@ import pandas as pd
 
 from fedlib import Experiment, InputError, Result
 from fedlib.chapters import book_root
+from fedlib.paper import UNUSED_IN
 
 
 def recorded(name: str) -> dict[str, Any]:
@@ -28,10 +29,8 @@ def refuse_unscored(experiment: Experiment, task: str) -> None:
 
 def variant(experiment: Experiment, init: str, setting: str) -> Experiment:
     """`experiment` from another start or in another setting, and not saved."""
-    unused = {"iid": ["mix"], "centralized": ["mix", "label_skew"]}.get(setting, [])
-    return experiment.replace(
-        init=init, setting=setting, out=None, **dict.fromkeys(unused)
-    )
+    unused = UNUSED_IN.get(setting, {})
+    return experiment.replace(init=init, setting=setting, out=None, **unused)
 
 
 def score_table(results: Mapping[str, Result]) -> pd.DataFrame:

@@ -89,8 +89,10 @@ def _command(number: str, options: dict[str, Any]) -> str:
     words = ["fedlib", "table", number]
     for name, given in options.items():
         for value in given if isinstance(given, tuple) else [given]:
-            if value:
-                words += [flag(name)] if value is True else [flag(name), value]
+            if isinstance(value, bool):
+                words.append(flag(name if value else f"no_{name}"))
+            elif value:
+                words += [flag(name), value]
     return shlex.join(words)
 
 

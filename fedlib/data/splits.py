@@ -31,7 +31,7 @@ Split = tuple[Corpus, dict[int, str], str]
 
 
 def fingerprint(text: str) -> str:
-    """Texts that differ only in case, spacing or a final stop are one sentence."""
+    """Normalise a text to find duplicates, ignoring case, spacing and a final stop."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     return " ".join(folded.split()).rstrip(".:!。 ")
 
@@ -57,7 +57,7 @@ def split_rows(
     lost = dict.fromkeys(copies, HELD_OUT_TOO)
     kept = np.delete(np.arange(len(rows)), copies)
     groups = np.full(len(rows), -1)
-    groups[kept] = link([rows[at] for at in kept.tolist()], sentences[kept])
+    groups[kept] = merge_groups([rows[at] for at in kept.tolist()], sentences[kept])
     shortage = ""
     if wanted and len(pool := kept[splits[kept] == _TRAIN]):
         units = _numbered(groups[pool].tolist())
@@ -152,7 +152,7 @@ def sentences_of(rows: Sequence[Row]) -> Numbers:
     return _numbered(map(fingerprint, texts)).reshape(len(rows), -1)
 
 
-def link(rows: Sequence[Row], sentences: Numbers) -> Numbers:
+def merge_groups(rows: Sequence[Row], sentences: Numbers) -> Numbers:
     """Each row's group, once groups that share a sentence are joined.
 
     If one would hold over a third of the sentences, none may grow past a tenth.
@@ -201,7 +201,7 @@ def _crossing(sentences: Numbers, splits: Numbers, order: Sequence[int]) -> list
 
 
 def _hold_out(rows: Sequence[Row], groups: Numbers, wanted: Sequence[str]) -> Numbers:
-    """Each group's split. Every stratum gets its share of each, the smallest first."""
+    """Assign groups to splits, stratified by language and client, smallest first."""
     sizes = np.bincount(groups)
     hashes = (hashlib.sha256(row.text.encode()).digest()[:7] for row in rows)
     draws = np.full(len(sizes), 2**63 - 1)
@@ -246,7 +246,7 @@ def _strata(rows: Sequence[Row], groups: Numbers) -> list[Numbers]:
 
 
 def _stratified_order(labels: Numbers, draws: Numbers) -> NDArray[np.float64]:
-    """Places in a queue of which every stretch holds each class in proportion.
+    """Sort keys for a stratified order: any stretch holds each class in proportion.
 
     Each class starts at a random offset, or a small stratum would always hold out
     its commonest.

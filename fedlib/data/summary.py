@@ -69,7 +69,7 @@ class DataSummary(BaseModel):
             )
 
     def label_notes(self) -> list[str]:
-        """Sentences on what no classifier could get right."""
+        """Warnings of a single class, untrained classes and conflicting labels."""
         notes, trained = [], self.classes("train")
         if len(self.labels) == 1:
             notes.append(f"There is only one class, {self.labels[0]!r}.")
@@ -104,7 +104,7 @@ def majority_accuracy(
 
 
 def state_folder() -> Path:
-    """Where the data's owner keeps its digests, which no summary holds."""
+    """The user's state folder: $XDG_STATE_HOME, or else ~/.local/state."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
 
 

@@ -9,7 +9,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from fedlib.data import Corpus
-from fedlib.deploy.node import Limits, Node, key_folder, told_to_server
+from fedlib.deploy.node import Limits, Node, key_folder, redacted_error
 from fedlib.deploy.node_data import (
     check_federated,
     partition_for_nodes,
@@ -17,7 +17,7 @@ from fedlib.deploy.node_data import (
     refuse_lost_state,
 )
 from fedlib.deploy.processes import say, say_the_ending
-from fedlib.deploy.server import masks, report_round
+from fedlib.deploy.server import can_mask, report_round
 from fedlib.deploy.submit import read_experiment
 from fedlib.errors import InputError, suggest
 from fedlib.experiment import Experiment, Result
@@ -43,7 +43,7 @@ def _serve(grid: Grid, context: Context) -> None:
         refuse_lost_state(experiment, check_federated(experiment))
         if experiment.data == AT_THE_NODES:
             wanted = bool(config.get("secure-aggregation", True))
-            secure = masks(experiment, count, wanted, say)
+            secure = can_mask(experiment, count, wanted, say)
         say(f"Waiting for {count} nodes.")
         on_round = report_round(experiment, say)
         return run_with(Clients(grid, count, secure), experiment, on_round=on_round)
@@ -59,7 +59,7 @@ class _NodeApp(ClientApp):
             node = _node(context)
         except Exception as error:
             who = str(context.node_config.get("client", "this node"))
-            return error_reply(message, told_to_server(who, error))
+            return error_reply(message, redacted_error(who, error))
         return node(message, context)
 
 

@@ -69,7 +69,7 @@ class Hello(BaseModel):
 def invite(
     keys: Path, host: str, port: int, names: Iterable[str]
 ) -> dict[str, Invitation]:
-    """Make whichever of the certificate and the invitations `keys` does not hold."""
+    """Each site's invitation. Creates those, and a certificate, that `keys` lacks."""
     address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     subject, invited = _subject_name(host), {}
     files = file_names(sorted(names))
@@ -102,7 +102,7 @@ def site_key(folder: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def check_names(names: Sequence[str]) -> None:
-    """Each name is also that of a file."""
+    """Raise unless the sites' names are distinct, and safe to use as file names."""
     for name in names:
         if not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise InputError(

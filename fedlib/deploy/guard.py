@@ -29,7 +29,7 @@ def descendants(known: set[psutil.Process]) -> set[psutil.Process]:
 
 
 def kill_trees(roots: set[psutil.Process]) -> None:
-    """Freeze before killing, so that none can start a child that is missed."""
+    """Kill `roots` and their descendants, suspended first so that none can fork."""
     frozen: set[psutil.Process] = set()
     while fresh := (roots | descendants(roots | frozen)) - frozen:
         for process in fresh:

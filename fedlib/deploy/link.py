@@ -58,7 +58,7 @@ _MOST_AHEAD, _MOST_BEHIND = 4, 60
 
 
 class _RepliesOnly(InMemoryLinkState):
-    """Flower's would let one node send instructions to another, as the server."""
+    """A LinkState that stores only replies, so that no node can pose as the server."""
 
     def store_message_and_object_tree(self, message: Message, *rest: Any) -> Any:
         if not message.metadata.reply_to_message_id:

@@ -55,19 +55,20 @@ class Limits:
             raise Refusal(f"it needs an epsilon of at most {self.max_epsilon:g}")
 
     def check_code(self, name: str) -> None:
-        """A server may name code, but only a site's owner may allow it."""
+        """Refuse a task or strategy that is neither built in nor listed in `code`."""
         if name not in (*TASKS, *STRATEGIES, *self.code):
             raise Refusal(f"it runs {name} only if its owner lists that under --code")
 
-    def check(self, kind: str, config: Any, told: Instructions | None) -> None:
+    def check(self, kind: str, config: Any, settings: Instructions | None) -> None:
         """Refuse a message, before anything is loaded for it."""
         if kind not in _KINDS:
             raise Refusal("it knows no such message")
-        if told:
-            noisy = told.private and told.record_noise > 0 and not told.repeatable_noise
+        if settings:
+            has_noise = settings.private and settings.record_noise > 0
+            noisy = has_noise and not settings.repeatable_noise
             quiet = kind in ("query", "query.statistics")
-            self.check_task(told.task.task, told.task.model, noisy and quiet)
-            self.check_code(told.client_rule)
+            self.check_task(settings.task.task, settings.task.model, noisy and quiet)
+            self.check_code(settings.client_rule)
         elif self.max_epsilon and kind == "query.survey" and not config["private"]:
             raise Refusal("it gives no counts, since it has a greatest epsilon")
         plain = kind in SUMMED and "least" not in config
@@ -106,7 +107,7 @@ class Node(ClientApp):
         try:
             return self._answer(message, context)
         except Exception as error:
-            return error_reply(message, told_to_server(self.name, error))
+            return error_reply(message, redacted_error(self.name, error))
 
     def task(self, spec: TaskSpec) -> Task:
         """The model that `spec` describes, loaded once."""
@@ -116,10 +117,10 @@ class Node(ClientApp):
         kind, limits = message.metadata.message_type, self._limits
         config: Any = message.content.get("config", {})
         has_task = "instructions" in config
-        told = Instructions.from_content(message.content) if has_task else None
-        limits.check(kind, config, told)
+        settings = Instructions.from_content(message.content) if has_task else None
+        limits.check(kind, config, settings)
         was_restarted = context.state.get("run", {"restarted": True}).get("restarted")
-        if told and told.recipe.optimizer_state == "keep" and was_restarted:
+        if settings and settings.recipe.optimizer_state == "keep" and was_restarted:
             raise Refusal("it was restarted, and has lost the optimizer that it kept")
         if "least" in config or kind in ("query.mask", "query.open"):
             reply = self._masker()(message, context, self._own_values)
@@ -148,26 +149,30 @@ class Node(ClientApp):
         is_real = most or "least" in content.get("config", {})
         if message.metadata.message_type != "query.statistics" or not is_real:
             return self._client(message, context)
-        told = Instructions.from_content(content)
-        if not told.private:
+        settings = Instructions.from_content(content)
+        if not settings.private:
             return self._client(message, context)
         if most and not self._limits.partners:
             # Sites that a server invents would add no noise, so this adds all of it.
-            content = RecordDict({"config": told.to_record()})
+            content = RecordDict({"config": settings.to_record()})
         question = f"{self._digests['train']} {content.object_id}".encode()
         kept = self._keys / f"answer-{hashlib.sha256(question).hexdigest()}"
         if most and not kept.with_suffix(".spent").exists():
-            self._check_budget(told.record_noise, most)
+            self._check_budget(settings.record_noise, most)
         if not kept.exists():
             asked = make_message(message.metadata, content)
             sums = unpack(self._client(asked, context).content["sums"])
-            write_private(kept, save(sums | {"noise": np.array([told.record_noise])}))
+            sums["noise"] = np.array([settings.record_noise])
+            write_private(kept, save(sums))
         context.state["answer"] = ConfigRecord({"spent": f"{kept}.spent"})
         sums = {"class_sums": load_file(kept)["class_sums"]}
         return Message(RecordDict({"sums": pack(sums)}), reply_to=message)
 
     def _check_budget(self, noise: float, most: float) -> None:
-        """Gaussian sums compose to one, whose precision is the sum of theirs."""
+        """Refuse if one more noisy release would take the total epsilon past `most`.
+
+        Gaussian sums compose to one, whose precision is the sum of theirs.
+        """
         given = (path.with_suffix("") for path in self._keys.glob("answer-*.spent"))
         noises = [noise, *(load_file(path)["noise"].item() for path in given)]
         # The accountant is for a change of length 2, and a record moves a sum by 1.
@@ -179,7 +184,7 @@ class Node(ClientApp):
             )
 
 
-def told_to_server(name: str, error: Exception) -> str:
+def redacted_error(name: str, error: Exception) -> str:
     """Log `error` here, and return as much of it as the server may know."""
     expected = isinstance(error, InputError | Refusal)
     logging.getLogger("flwr").error("fedlib: %s", error, exc_info=not expected)
@@ -195,6 +200,6 @@ def cached_task(spec: TaskSpec) -> Task:
     return load_task(spec)
 
 
-def _rule(told: Instructions) -> ClientRule:
-    name = told.client_rule
-    return client_rule(name, told.proximal_mu, load_strategy(name))
+def _rule(settings: Instructions) -> ClientRule:
+    name = settings.client_rule
+    return client_rule(name, settings.proximal_mu, load_strategy(name))

@@ -55,7 +55,7 @@ def read_own(data: str, experiment: Experiment, columns: str | None) -> Corpus:
 
 
 def partition_for_nodes(experiment: Experiment) -> tuple[Experiment, dict[str, Corpus]]:
-    """What a server without data is to run, and the clients of `fedlib.run`."""
+    """Load and partition the data. Returns the server's experiment and the parts."""
     corpus, partitions = load_partitions(experiment)
     labels = check_summary(experiment, DataSummary.of(corpus))
     # Private nodes do not reveal their classes, but a named corpus's are public.
@@ -78,7 +78,7 @@ def refuse_early(
 
 
 def refuse_lost_state(experiment: Experiment, out: Path) -> None:
-    """Optimizers that nodes kept in memory are gone when a run resumes."""
+    """Refuse to resume with optimizer_state "keep": the nodes' optimizers are gone."""
     saved = sorted(out.glob(f"checkpoints/{CHECKPOINT}"))
     if experiment.optimizer_state != "keep" or not saved:
         return

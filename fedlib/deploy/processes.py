@@ -153,7 +153,7 @@ class Processes:
 
 
 def say(text: str) -> None:
-    """One harmless line from a server's process, whatever a node has called itself."""
+    """Print one escaped line with the server's prefix, for `follow` to read."""
     line = printable(text.replace("\n", " "))
     print(f"{SAYS}{line}\n", end="", flush=True)
 

@@ -28,7 +28,7 @@ def serve(link: Link, secure: bool = True) -> Result:
     """Run the experiment of an open `link` on its sites, or resume it."""
     experiment, say, cause = link.experiment, link.say, None
     try:
-        secure = masks(experiment, len(link.invited), secure, say)
+        secure = can_mask(experiment, len(link.invited), secure, say)
         sites = _Sites(link, secure)
         result = run_with(sites, experiment, on_round=report_round(experiment, say))
         _deliver(link, result)
@@ -45,7 +45,7 @@ def serve(link: Link, secure: bool = True) -> Result:
                 list(nodes.collect("", nodes.address("query.end", end), lambda *_: 0))
 
 
-def masks(experiment: Experiment, sites: int, wanted: bool, say: Say) -> bool:
+def can_mask(experiment: Experiment, sites: int, wanted: bool, say: Say) -> bool:
     """Whether the run can use secure aggregation. If not, say what the server sees."""
     own = load_strategy(experiment.strategy)
     strategy = plan_of(experiment, (), sites, own).strategy
@@ -65,7 +65,7 @@ def masks(experiment: Experiment, sites: int, wanted: bool, say: Say) -> bool:
 
 
 def report_round(experiment: Experiment, say: Say) -> Callable[[Round], None]:
-    """What says each round's score, and who failed in it."""
+    """An `on_round` callback that prints each round's score and failed clients."""
 
     def report(entry: Round) -> None:
         scores = entry.validation

@@ -6,6 +6,8 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+import joblib
+
 from fedlib.data.summary import state_folder
 from fedlib.deploy.credentials import CONNECTION, write_credentials
 from fedlib.deploy.node_data import check_federated, partition_for_nodes, refuse_early
@@ -32,7 +34,7 @@ def simulate(
     if find_spec("ray") is None:
         raise InputError("The simulation engine needs Ray: install fedlib[simulation].")
     experiment, partitions = partition_for_nodes(experiment)
-    clients, cores = len(partitions), os.cpu_count() or 1
+    clients, cores = len(partitions), joblib.cpu_count()
     if client_cpus not in range(1, cores + 1):
         raise InputError(f"client_cpus must be from 1 to {cores}, not {client_cpus}.")
     resources = (

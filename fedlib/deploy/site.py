@@ -13,7 +13,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from fedlib.data import Corpus
 from fedlib.deploy.credentials import Invitation
-from fedlib.deploy.node import Limits, Node, cached_task, told_to_server
+from fedlib.deploy.node import Limits, Node, cached_task, redacted_error
 from fedlib.deploy.supernode import SuperNode
 from fedlib.errors import InputError, Refusal, RunError, first_line
 from fedlib.experiment import Experiment, Result
@@ -66,7 +66,7 @@ def join(
                     try:
                         session = _Session(name, welcome, read, limits, keys, out, own)
                     except (InputError, Refusal) as error:
-                        _excuse(line, error)
+                        _decline_run(line, error)
                 say(f"Joined {address}: {session}.")
                 end = line.answer_until(session.answer, "query.end")
                 break
@@ -86,8 +86,8 @@ def join(
         raise RunError("The run ended, but its results were not saved at this site.")
 
 
-def _excuse(line: SuperNode, error: Exception) -> NoReturn:
-    """Tell the server that this site stays out, and then its owner why."""
+def _decline_run(line: SuperNode, error: Exception) -> NoReturn:
+    """Tell the server that this site cannot take part, and raise the cause here."""
     refused = isinstance(error, Refusal)
     with suppress(InputError, httpx.HTTPError):
         line.hello(fault=str(error) if refused else UNUSABLE_INPUT)
@@ -137,12 +137,12 @@ class _Session:
                 return self._node(message, self.context)
             lacks = bool(out and not self._keep(out, message.content))
         except Exception as error:
-            return error_reply(message, told_to_server(self._node.name, error))
+            return error_reply(message, redacted_error(self._node.name, error))
         reply = RecordDict({"site": ConfigRecord({"lacks": lacks})})
         return Message(reply, reply_to=message)
 
     def _keep(self, out: Path, content: Any) -> bool:
-        """Write the run's folder, unless the server's weights have yet to be sent.
+        """Save the result and model in `out`. False if the server must send weights.
 
         The configuration and the tokenizer are this site's own. Only numbers come.
         """

@@ -104,7 +104,7 @@ def run_on(connection: str, experiment: Experiment, nodes: int, secure: bool) ->
     """Train on this machine's SuperLink, once `nodes` nodes have joined it."""
     from flwr.supercore.utils import get_flwr_home
 
-    experiment = _from_anywhere(with_data_at_nodes(experiment))
+    experiment = _with_absolute_paths(with_data_at_nodes(experiment))
     _check_connection(get_flwr_home() / "config.toml", connection)
     refuse_early(experiment)
     with Processes() as processes:
@@ -121,21 +121,30 @@ def prepare_app(
     else:
         experiment, partitions = partition_for_nodes(experiment)
         nodes = len(partitions)
-    write_app(folder, _from_anywhere(experiment), nodes, secure)
+    write_app(folder, _with_absolute_paths(experiment), nodes, secure)
     return nodes
 
 
-def _from_anywhere(experiment: Experiment) -> Experiment:
-    """The SuperLink has a working directory of its own."""
-    paths = {"model": experiment.model}
+def _with_absolute_paths(experiment: Experiment) -> Experiment:
+    """Make the model and data paths absolute, as the SuperLink runs elsewhere."""
+    paths = {"model": ("", experiment.model)}
+    name, equals, folder = experiment.data.partition("=")
     if experiment.data not in (AT_THE_NODES, *CORPORA):
-        paths["data"] = experiment.data
-    found = {key: Path(path) for key, path in paths.items() if os.path.exists(path)}  # noqa: PTH110
-    return experiment.replace(**{key: path.absolute() for key, path in found.items()})
+        is_copy = equals and name.lower() in CORPORA
+        paths["data"] = (f"{name}=", folder) if is_copy else ("", experiment.data)
+    found = {
+        key: f"{prefix}{Path(path).absolute()}"
+        for key, (prefix, path) in paths.items()
+        if os.path.exists(path)  # noqa: PTH110
+    }
+    return experiment.replace(**found)
 
 
 def _check_connection(path: Path, connection: str) -> None:
-    """Flower's defaults include a hosted SuperLink, and one that it leaves running."""
+    """Raise unless `connection` is in Flower's config, with a loopback address.
+
+    Flower's defaults include a hosted SuperLink, and one that it leaves running.
+    """
     advice = "Set FLWR_HOME to the server's folder that `fedlib credentials` wrote."
     with explained(f"Cannot read {path}", advice):
         known = tomllib.loads(path.read_text("utf-8-sig")).get("superlink", {})

@@ -92,7 +92,7 @@ class SuperNode(FleetHttpClient):
         return message.content
 
     def _answer(self, message: Message, answer: Callable[[Message], Message]) -> None:
-        """A message that comes again gets the same reply, and costs no work."""
+        """Send the reply to `message`. A repeated message gets the cached reply."""
         asked = message.metadata.message_id
         if not self._reply or self._reply.metadata.reply_to_message_id != asked:
             self._reply = None  # So that two are never held.
@@ -162,7 +162,7 @@ class SuperNode(FleetHttpClient):
 
 
 def _plain(record: Any) -> str:
-    """Arrays by their size, keys by their length, and all else in full."""
+    """Describe a record for the log: arrays and bytes by size, all else in full."""
     if isinstance(record, ArrayRecord):
         return f"{len(record)} arrays of {record.count_bytes():,} bytes"
     return ", ".join(

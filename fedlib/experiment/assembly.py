@@ -35,7 +35,7 @@ _CERTIFICATE_DELTA = 0.05
 
 
 class Trained(NamedTuple):
-    """What training leaves."""
+    """A finished training: its task, the server's state, and the test outcomes."""
 
     task: Task
     state: ServerState
@@ -45,7 +45,7 @@ class Trained(NamedTuple):
 
 
 def assemble(experiment: Experiment, clients: Clients, trained: Trained) -> Result:
-    """A private run's result holds nothing about the data but the clients' names."""
+    """Build the Result. A private one tells nothing of the data but clients' names."""
     task, state, private = trained.task, trained.state, experiment.private
     summary = DataSummary() if private else clients.summary
     order = list(summary.languages("train"))
@@ -122,7 +122,10 @@ def _outcomes(
 def _baseline(
     experiment: Experiment, clients: Clients, scores: dict[str, Any]
 ) -> dict[str, float] | None:
-    """The saved classifier beside one constant answer; one each for local clients."""
+    """The validation accuracy of the model and of the majority-class baseline.
+
+    Local clients each answer with their own majority class.
+    """
     if experiment.task != "classification" or not scores["languages"]:
         return None
     alone = experiment.setting == "local"
@@ -137,7 +140,10 @@ def _baseline(
 
 
 def _certificate(state: ServerState) -> Certificate:
-    """The test set holds one row of each group, and had no say in the model."""
+    """A Clopper-Pearson bound on the model's error, from its test errors.
+
+    The test set holds one row of each group, and had no say in the model.
+    """
     from fedlib.theory import held_out_bound  # Slow to import.
 
     right, count = (

@@ -65,13 +65,13 @@ def check_summary(experiment: Experiment, summary: DataSummary) -> list[str]:
 
 
 def check_start(experiment: Experiment, labels: list[str]) -> None:
-    """Say what follows if the model was already trained on these classes."""
+    """Raise if `certify` or `epsilon` starts from a model trained on `labels`.
+
+    For any other head, warn that it replaces the model's own.
+    """
     model, matters = experiment.model, experiment.certify or experiment.method == "head"
-    if (
-        not matters
-        or experiment.init == "random"
-        or not trained_classes(model) & {*labels}
-    ):
+    is_loaded = matters and experiment.init != "random"
+    if not (is_loaded and trained_classes(model) & {*labels}):
         return
     if experiment.certify:
         raise InputError(

@@ -21,10 +21,10 @@ from fedlib.federation import (
     HeadServer,
     InProcessGrid,
     Nodes,
+    ParallelGrid,
     Plan,
     Server,
     ServerState,
-    SideBySideGrid,
     Site,
     build_client_app,
 )
@@ -85,7 +85,7 @@ class Clients:
         yield server, {}, lambda state: None
 
     def tested(self, state: ServerState) -> list[Tested]:
-        """How each test example fared. Nodes keep that to themselves."""
+        """Each test example's outcome. It is empty here, as real nodes send none."""
         return []
 
     def save_own_models(self, folder: Path) -> None:
@@ -125,7 +125,7 @@ class InProcessClients(Clients):
         app = build_client_app(
             lambda context: sites[str(context.node_config["client"])],
             lambda spec: task,
-            lambda told: plan.client_rule,
+            lambda settings: plan.client_rule,
             # An average is done with each update before the next client starts.
             lend=not (plan.strategy and plan.strategy.needs_each_update),
         )
@@ -134,7 +134,7 @@ class InProcessClients(Clients):
             task.train_only_rows(np.array(sorted(tokens)), experiment.weight_decay > 0)
         grid: InProcessGrid
         if experiment.task in TASKS and experiment.strategy in STRATEGIES:
-            grid = SideBySideGrid(app, sites, task, plan.instructions.recipe)
+            grid = ParallelGrid(app, sites, task, plan.instructions.recipe)
         else:  # The reader's own code may count on running in this process.
             grid = InProcessGrid(app, [{"client": name} for name in sites])
         name = min(sites) if experiment.setting == "local" else experiment.init

@@ -80,8 +80,8 @@ class Experiment(BaseModel):
         "The starting weights: pretrained, or random in the same shape.", "pretrained"
     )
     embeddings: Literal["train", "frozen"] | None = _about(
-        "The token embeddings: train or frozen. If unset, frozen for a "
-        "pretrained classifier on your own data, since trained rows show your words."
+        "The token embeddings: train or frozen. If unset, frozen on your own data, "
+        "since trained rows show your words. Masked LM and translation train them."
     )
     max_length: int = _about("Tokens kept of each text.", 512, ge=8)
     mask_seeds: PositiveInt = _about("Masks of the masked-LM test set.", 5, le=100)
@@ -207,7 +207,7 @@ class Experiment(BaseModel):
 
     @property
     def private(self) -> bool:
-        """Whether nothing about the data may be told without noise."""
+        """Whether the run uses differential privacy, for clients or for records."""
         return bool(self.dp_noise or self.epsilon)
 
     @property

@@ -40,7 +40,7 @@ def is_model_file(path: Path) -> bool:
 
 
 def model_digest(model: str) -> str:
-    """A folder's files, or a hub model's cached revision; "" if neither is here."""
+    """A hash of a model folder's files, or a hub model's cached revision, or ""."""
     if Path(model).is_dir():
         read = sorted(filter(is_model_file, Path(model).iterdir()))
         return _digest([(path.name, file_digest(path)) for path in read])
@@ -127,7 +127,7 @@ def _is_installed(thing: Any) -> bool:
 
 
 def _definition(thing: Any) -> list[Any]:
-    """The reader's code by its content, since a notebook's has no file."""
+    """What to hash for a module, class or function: its code, or a library's name."""
     if _is_installed(thing):
         return [thing.__name__]
     if inspect.ismodule(thing):

@@ -111,7 +111,7 @@ def migrate(experiment: Experiment) -> Experiment:
 
 
 class _OldExperiment(Experiment):
-    """It reads, splits and trains as that release did, so that its run can go on."""
+    """An Experiment that reads, splits and trains as 0.1.0 did, to resume its runs."""
 
     # Its checkpoints hold just the used embedding rows, and just the data's classes.
     @property
@@ -173,7 +173,7 @@ def _old_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _complete(manifest: Manifest, folder: Path) -> None:
-    """Add those parameters, and the outputs, which that release did not list."""
+    """Fill in the parameters and output files that a 0.1.0 manifest lacks."""
     manifest.predates_digests = True
     manifest.config |= _old_defaults(manifest.config)
     finished = (folder / RESULT).exists()

@@ -108,7 +108,7 @@ def _settings_of(
 
 
 def can_skip_unused_rows(experiment: Experiment) -> bool:
-    """Whether to leave out the embedding rows that no text uses changes nothing."""
+    """Whether training only the embedding rows in use gives the same model."""
     if experiment.dp_noise:  # They would get no noise.
         return False
     if experiment.weight_decay:  # They decay, and only a mean is linear in that.

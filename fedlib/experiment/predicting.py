@@ -178,7 +178,7 @@ def _chose_own(entry: Comparison | None) -> bool:
 
 
 def _own_model(run: Path, client: str, file: str) -> OwnModel | None:
-    """From the run's folder, or from this account if it ran the client's node."""
+    """Load a client's own model, from the run's folder or from its node's state."""
     manifest = read_manifest(run)
     at_node = folder_at_node(manifest.key if manifest else "", client)
     for folder in filter(Path.is_dir, (run / "clients" / file, at_node)):

@@ -95,7 +95,10 @@ def _default_method(given: Mapping[str, Any]) -> str:
 
 
 def _profile(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A model that the reader names is used whole, as is data that has no sample."""
+    """The profile's defaults for the task, start and data that `given` names.
+
+    A model that the user names is used whole, as is data that has no sample.
+    """
     name = str(given.get("profile", "quick"))
     task = str(given.get("task", "classification"))
     if not (profile := PROFILES.get(name, {}).get(task)):
@@ -137,7 +140,7 @@ def dependent_defaults(
 
 
 def _default_embeddings(checked: Mapping[str, Any]) -> str:
-    """Frozen for own data, since the rows that changed would show its words."""
+    """Whether to train embeddings. Not for own data: changed rows show its words."""
     if checked["lora_rank"]:
         return "frozen"
     would_show_words = (

@@ -29,7 +29,7 @@ def progress_bar(description: str, total: int | None, unit: str) -> Any:
 
 @contextmanager
 def training_bar(title: str, plan: Plan, sites: Collection[Site]) -> Iterator[Show]:
-    """Yield what to call after each round. In between, the sites move the bar."""
+    """A progress bar that the sites advance. Yields a callback for each round's end."""
     private = plan.instructions.private
     # A notebook stores the bar, so a private run's shows no count of examples.
     before, a_round, after = (0, 1, 0) if private else _examples(plan, sites)
@@ -52,7 +52,7 @@ def training_bar(title: str, plan: Plan, sites: Collection[Site]) -> Iterator[Sh
 def embedding_bar(
     task: FrozenEncoder, plan: Plan, sites: Collection[Site]
 ) -> Iterator[Show]:
-    """Embedding is nearly all of a head's work. A private run shows no count."""
+    """A progress bar for embedding the texts. A private run shows no count."""
     private = plan.instructions.private
     splits = ("train",) if private else SPLITS
     total = sum(len(site.corpus.split(name)) for site in sites for name in splits)
@@ -66,7 +66,7 @@ def embedding_bar(
 
 
 def _examples(plan: Plan, sites: Collection[Site]) -> tuple[int, int, int]:
-    """How many are read before the rounds, in an average round, and after them."""
+    """The examples processed before training, in an average round, and in the test."""
     train, validation, test = (
         sum(len(site.corpus.split(name)) for site in sites) for name in SPLITS
     )

@@ -106,7 +106,7 @@ class RunFolder:
 
     @property
     def identity(self) -> tuple[str, bool]:
-        """The run's key, and whether an earlier command has given it out."""
+        """The run's random key, made on first use, and whether it already existed."""
         known = bool(self.manifest.key)
         self.manifest.key = self.manifest.key or secrets.token_hex(16)
         return self.manifest.key, known
@@ -118,7 +118,7 @@ class RunFolder:
                 raise InputError(self.other_experiment(f"{what} has changed"))
 
     def check_data(self, corpus: Corpus) -> None:
-        """Compare data that may be known to the folder's owner with the run's."""
+        """Record the corpus's digest, and raise if it differs from the stored run's."""
         digest = corpus.digest()
         if self._resumed and self.manifest.data_digest != digest:
             raise InputError(self.other_experiment("the data has changed"))
@@ -127,12 +127,12 @@ class RunFolder:
         self.check_digests({"the data's grouping": hashlib.sha256(groups).hexdigest()})
 
     def check_partitions(self, partitions: Mapping[str, Corpus]) -> None:
-        """Compare the data of nodes that cannot do so themselves."""
+        """Raise if the partitions differ from those of a run of release 0.1.0."""
         if partitions and old_nodes_differ(self.manifest, partitions):
             raise InputError(self.other_experiment("the data has changed"))
 
     def finished_result(self) -> Result | None:
-        """The stored result, or None if there is work to do and room to do it."""
+        """The stored result, or None if the run must train. Raises if it cannot."""
         files, experiment = self.manifest.files, self._experiment
         for parent in ("", "checkpoints/", "checkpoints/*/"):
             for scratch in self.path.glob(f"{parent}{SCRATCH_PREFIX}*"):

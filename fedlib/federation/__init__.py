@@ -15,6 +15,7 @@ from fedlib.federation.head import HeadServer as HeadServer
 from fedlib.federation.messages import Instructions as Instructions
 from fedlib.federation.messages import load_weights as load_weights
 from fedlib.federation.nodes import Nodes as Nodes
+from fedlib.federation.parallel import ParallelGrid as ParallelGrid
 from fedlib.federation.privacy import PrivateAverage as PrivateAverage
 from fedlib.federation.privacy import epsilon_spent as epsilon_spent
 from fedlib.federation.privacy import record_noise as record_noise
@@ -22,7 +23,6 @@ from fedlib.federation.scaffold import Scaffold as Scaffold
 from fedlib.federation.server import Plan as Plan
 from fedlib.federation.server import Server as Server
 from fedlib.federation.server import ServerState as ServerState
-from fedlib.federation.side_by_side import SideBySideGrid as SideBySideGrid
 from fedlib.federation.strategies import FlowerStrategy as FlowerStrategy
 from fedlib.federation.strategies import stock_strategy as stock_strategy
 

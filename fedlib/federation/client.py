@@ -67,11 +67,12 @@ class Site:
 def build_client_app(
     site_of: Callable[[Context], Site],
     task_of: Callable[[TaskSpec], Task],
-    rule_of: Callable[[Instructions], ClientRule] = lambda told: ClientRule(),
+    rule_of: Callable[[Instructions], ClientRule] = lambda settings: ClientRule(),
     lend: bool = False,
 ) -> ClientApp:
-    """`site_of` finds a node's data. `task_of` may share one model among nodes.
+    """Build the Flower ClientApp, which trains, evaluates and answers queries.
 
+    `site_of` finds a node's data. `task_of` may share one model among nodes.
     With `lend`, a reply holds the model's own weights, which the next message changes.
     """
     app = ClientApp()
@@ -79,20 +80,23 @@ def build_client_app(
     def receive(message: Message, context: Context) -> tuple[Site, Task, Instructions]:
         """Bring this node's model to the state that the message describes."""
         content = message.content
-        told = Instructions.from_content(content)
-        task = task_of(told.task)
+        settings = Instructions.from_content(content)
+        task = task_of(settings.task)
         if "vocabulary" in content:
             rows = unpack(content["vocabulary"])["rows"]
-            task.train_only_rows(rows, told.recipe.weight_decay > 0)
+            task.train_only_rows(rows, settings.recipe.weight_decay > 0)
         if "arrays" in content:
             messages.load_tensors(task.weights, unpack(content["arrays"]))
-        return site_of(context), task, told
+        return site_of(context), task, settings
 
-    def client_of(site: Site, task: Task, told: Instructions, config: Any) -> Client:
+    def client_of(
+        site: Site, task: Task, settings: Instructions, config: Any
+    ) -> Client:
         number = int(config["server-round"])
         seed = derive_seed(task.spec.seed, "train", number, site.name)
-        rows, optimizer = site.rows(task, "train"), new_optimizer(task, told.recipe)
-        return Client(site.name, task, rows, told.recipe, optimizer, seed, site.on_step)
+        rows, recipe = site.rows(task, "train"), settings.recipe
+        optimizer = new_optimizer(task, recipe)
+        return Client(site.name, task, rows, recipe, optimizer, seed, site.on_step)
 
     @app.query("survey")
     def survey(message: Message, context: Context) -> Message:
@@ -103,38 +107,38 @@ def build_client_app(
 
     @app.query()
     def prepare(message: Message, context: Context) -> Message:
-        site, task, told = receive(message, context)
+        site, task, settings = receive(message, context)
         config = message.content["config"]
-        with_labels(site.corpus, told.task.labels)  # Refuses any other class.
+        with_labels(site.corpus, settings.task.labels)  # Refuses any other class.
         frozen = config.get("frozen")
         if frozen and frozen != messages.frozen_checksum(task.model):
             raise InputError(f"{task.spec.model} is not the server's model.")
-        splits = ("train",) if told.private else SPLITS
+        splits = ("train",) if settings.private else SPLITS
         cut = sum(row.truncated for name in splits for row in site.rows(task, name))
-        facts = ConfigRecord({"truncated": 0 if told.private else cut})
+        facts = ConfigRecord({"truncated": 0 if settings.private else cut})
         reply = RecordDict({"client": facts})
-        if config.get("list-tokens") and not told.private:
+        if config.get("list-tokens") and not settings.private:
             reply["vocabulary"] = pack({"rows": np.array(sorted(site.tokens(task)))})
         return Message(reply, reply_to=message)
 
     @app.query("share")
     def share(message: Message, context: Context) -> Message:
-        site, task, told = receive(message, context)
-        client = client_of(site, task, told, message.content["config"])
+        site, task, settings = receive(message, context)
+        client = client_of(site, task, settings, message.content["config"])
         with _threads_for(client):
-            shared = messages.pack_tensors(rule_of(told).share(client))
+            shared = messages.pack_tensors(rule_of(settings).share(client))
         size = MetricRecord({"num-examples": len(client.rows)})
         return Message(RecordDict({"share": shared, "metrics": size}), reply_to=message)
 
     @app.query("statistics")
     def statistics(message: Message, context: Context) -> Message:
-        site, task, told = receive(message, context)
+        site, task, settings = receive(message, context)
         start, (features, classes) = time.perf_counter(), site.matrices(task, "train")
-        if told.private:
+        if settings.private:
             seed = derive_seed(task.spec.seed, "noise", site.name)
             least: Any = message.content["config"].get("least", 2)
-            deviation = head.share_of_noise(told.record_noise, least)
-            chance = (deviation, seed if told.repeatable_noise else None)
+            deviation = head.share_of_noise(settings.record_noise, least)
+            chance = (deviation, seed if settings.repeatable_noise else None)
             sums = head.noisy_statistics(features, classes, *chance)
             return Message(RecordDict({"sums": pack(sums)}), reply_to=message)
         reply = RecordDict({"sums": pack(head.statistics(features, classes))})
@@ -151,12 +155,12 @@ def build_client_app(
 
     @app.train()
     def train(message: Message, context: Context) -> Message:
-        site, task, told = receive(message, context)
+        site, task, settings = receive(message, context)
         content: Any = message.content
-        client = client_of(site, task, told, content["config"])
+        client = client_of(site, task, settings, content["config"])
         # Flower's FedProx sends its weight under this key, and leaves the term to us.
         mu = content["config"].get("proximal-mu")
-        rule = FedProx(mu) if mu else rule_of(told)
+        rule = FedProx(mu) if mu else rule_of(settings)
         shared = unpack(content["mean"]) if "mean" in content else {}
         mean = {k: torch.tensor(v, device=task.device) for k, v in shared.items()}
         if "optimizer" in context.state:
@@ -164,22 +168,22 @@ def build_client_app(
         start = time.perf_counter()
         with _threads_for(client):
             loss = rule.update(client, mean)
-        metrics = _report(client.rows, float(loss), told.recipe.local_epochs, start)
+        metrics = _report(client.rows, float(loss), settings.recipe.local_epochs, start)
         # A diverged optimizer would spoil every later round too.
-        if told.recipe.optimizer_state == "keep" and not _diverged(task):
+        if settings.recipe.optimizer_state == "keep" and not _diverged(task):
             context.state["optimizer"] = messages.pack_optimizer(client.optimizer)
         seed = client.seed
         del client  # Its optimizer is twice the size of the reply that we now make.
-        reply = _upload(task, told, content, seed, lend)
-        if not told.private:
+        reply = _upload(task, settings, content, seed, lend)
+        if not settings.private:
             reply["metrics"] = metrics
         return Message(reply, reply_to=message)
 
     @app.evaluate()
     def score(message: Message, context: Context) -> Message:
-        site, task, told = receive(message, context)
+        site, task, settings = receive(message, context)
         split = str(message.content["config"]["split"])
-        rows, size = site.rows(task, split), told.recipe.micro_batch_size
+        rows, size = site.rows(task, split), settings.recipe.micro_batch_size
         outcomes = evaluate(task, rows, size, site.on_step, final=split == "test")
         if split == "test":
             site.test_outcomes = outcomes
@@ -189,8 +193,8 @@ def build_client_app(
             sums[language] = sums.get(language, 0.0) + np.array(outcome.sums)
         metrics = MetricRecord({key: total.tolist() for key, total in sums.items()})
         reply = RecordDict({"sums": metrics})
-        if split == "test" and told.task.task == "classification":
-            reply["comparison"] = _compare(site, task, told, message.content)
+        if split == "test" and settings.task.task == "classification":
+            reply["comparison"] = _compare(site, task, settings, message.content)
             if site.own_model and "run" in context.state:  # A node of its own.
                 key = str(context.state["run"]["key"])
                 comparison.keep_at_node(site.own_model, key, site.name)
@@ -201,7 +205,7 @@ def build_client_app(
 
 @contextmanager
 def _threads_for(client: Client) -> Iterator[None]:
-    """Threads change the rounding, so a tiny client has one wherever it runs."""
+    """Give a tiny client one thread, so that it rounds alike wherever it runs."""
     threads = torch.get_num_threads()
     if client.task.is_tiny(client.rows, client.recipe.batch_size):
         torch.set_num_threads(1)
@@ -219,7 +223,9 @@ def _report(
     return MetricRecord({"num-examples": len(rows), "loss": loss, **cost})
 
 
-def _compare(site: Site, task: Task, told: Instructions, content: Any) -> ConfigRecord:
+def _compare(
+    site: Site, task: Task, settings: Instructions, content: Any
+) -> ConfigRecord:
     """Compare the model just tested with others, and keep any that is better."""
     shared = None
     if "shared" in content:
@@ -229,13 +235,13 @@ def _compare(site: Site, task: Task, told: Instructions, content: Any) -> Config
     answers = [outcome.prediction for outcome in site.test_outcomes]
     clients = content["config"]["clients"]
     entry, site.own_model = comparison.compare(
-        site.corpus, task.labels, answers, shared, clients, told.may_choose
+        site.corpus, task.labels, answers, shared, clients, settings.may_choose
     )
     return ConfigRecord({"entry": json.dumps(entry)})
 
 
 def _upload(
-    task: Task, told: Instructions, content: Any, seed: int, lend: bool
+    task: Task, settings: Instructions, content: Any, seed: int, lend: bool
 ) -> RecordDict:
     """The trained weights as they are sent: whole, as changed rows, or quantised."""
     start = content["arrays"]
@@ -244,13 +250,13 @@ def _upload(
         cut, indices = changed_rows(weights, unpack(start))
         return RecordDict({"arrays": pack(cut), "rows": pack(indices)})
     # To be seen to diverge would say something about a private client's data.
-    hide = told.private and _diverged(task)
+    hide = settings.private and _diverged(task)
     as_record = messages.lend_tensors if lend else messages.pack_tensors
     arrays = start if hide else as_record(task.weights)
-    if not told.upload_bits:
+    if not settings.upload_bits:
         return RecordDict({"arrays": arrays})
     rng = generator(seed, "quantise")
-    quantised = quantise(unpack(arrays), unpack(start), told.upload_bits, rng)
+    quantised = quantise(unpack(arrays), unpack(start), settings.upload_bits, rng)
     return RecordDict({"quantised": pack(quantised)})
 
 

@@ -1,4 +1,4 @@
-"""Should this client federate? It tries other models on its own rows, and tells.
+"""Compare the federated model with local baselines, on each client's own data.
 
 Only scores leave the client. A model with n-grams spells out its words, and stays.
 """
@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 from fedlib.data import SPLITS, Corpus
 from fedlib.data.summary import state_folder
-from fedlib.federation.head import SHARPNESS, log_losses, solve, statistics
+from fedlib.federation.head import LOGIT_SCALES, log_losses, solve, statistics
 
 MAJORITY, NGRAMS, TUNED = "majority class", "n-grams alone", "fine-tuned"
 HEAD, BOTH = "head alone", "head and n-grams alone"
@@ -116,10 +116,8 @@ def compare(
     guesses[ours] = np.array([ids[answer] for answer in answers], int)
     chosen, pair, own = ours, (ours, NGRAMS), None
     if shared and models and texts["validation"]:
-        given, right = (
-            (features["validation"], texts["validation"]),
-            classes["validation"],
-        )
+        given = features["validation"], texts["validation"]
+        right = classes["validation"]
         scores = {name: model.scores(*given) for name, model in models.items()}
         errors = {name: ((s - right) ** 2).sum(1) for name, s in scores.items()}
         federated = _best(errors, SHARED_AND_NGRAMS, SHARED)
@@ -128,7 +126,7 @@ def compare(
         chosen, pair = best if may_choose else SHARED, (federated, alone)
         if chosen != SHARED:
             own = models[chosen]
-            sharpness = SHARPNESS[log_losses(scores[chosen], right).argmin()]
+            sharpness = LOGIT_SCALES[log_losses(scores[chosen], right).argmin()]
             own.head, own.weights = sharpness * own.head, sharpness * own.weights
     entry = {"test_examples": len(answers), "chosen": chosen}
     if answers:
@@ -185,7 +183,7 @@ def _fit(
 
 
 def _best(errors: dict[str, np.ndarray], favourite: str, *others: str) -> str:
-    """`favourite`, unless another's error is lower by half a standard error.
+    """The best model. To beat `favourite` takes a lead of half a standard error.
 
     Squared errors tell models apart on fewer rows than counts of mistakes do.
     """
@@ -194,11 +192,8 @@ def _best(errors: dict[str, np.ndarray], favourite: str, *others: str) -> str:
         change = errors[name] - errors[favourite]
         return change.mean() + 0.5 * change.std() / len(change) ** 0.5
 
-    return (
-        min((favourite, *others), key=excess)
-        if len(errors[favourite]) > 4
-        else favourite
-    )
+    enough = len(errors[favourite]) > 4
+    return min((favourite, *others), key=excess) if enough else favourite
 
 
 def _scored(
@@ -218,9 +213,8 @@ def _scored(
         return {"of": of, "over": over, **paired_interval(change, groups)}
 
     confusion: dict[str, dict[str, int]] = {}
-    for (actual, guess), count in Counter(
-        zip(truth, guesses[chosen], strict=True)
-    ).items():
+    counts = Counter(zip(truth, guesses[chosen], strict=True))
+    for (actual, guess), count in counts.items():
         confusion.setdefault(labels[actual], {})[labels[guess]] = count
     models = {name: _scores(truth, guess) for name, guess in guesses.items()}
     found: dict[str, Any] = {"models": models, "confusion": confusion}

@@ -22,7 +22,7 @@ _RUN_ID = 1
 
 @contextmanager
 def as_the_server(run_id: int) -> Iterator[None]:
-    """Flower's runtime sets this internal before any Message can be made."""
+    """Set Flower's task identity to the server's, as making a Message requires."""
     inner = {"_task_id": 1, "_run_id": run_id, "_node_id": SUPERLINK_NODE_ID}
     outer = {name: getattr(TaskIdentity, name) for name in inner}
     for name, value in inner.items():

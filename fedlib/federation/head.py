@@ -22,13 +22,13 @@ from fedlib.tasks import FrozenEncoder
 
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 # Scores times one of these are logits. It is one over a temperature.
-SHARPNESS = 2 ** np.arange(-2, 8, 0.5)
+LOGIT_SCALES = 2 ** np.arange(-2, 8, 0.5)
 # A private run may not look at validation, so its cosines get this one.
 _PRIVATE_SHARPNESS = 16.0
 
 
 def statistics(features: np.ndarray, classes: np.ndarray) -> Weights:
-    """All that a client sends: one triangle of the symmetric X'X, and X'Y."""
+    """A client's sufficient statistics for ridge: X'X's upper triangle, and X'Y."""
     gram = (features.T @ features)[np.triu_indices(features.shape[1])]
     sums = {"gram": gram, "class_sums": features.T @ classes}
     return {name: values.astype(np.float32) for name, values in sums.items()}
@@ -43,20 +43,21 @@ def solve(sums: Weights, penalty: float) -> np.ndarray:
 
 
 def log_losses(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """The summed cross-entropy at each SHARPNESS.
+    """The summed cross-entropy of `scores` times each of LOGIT_SCALES.
 
-    The classes are smoothed, or a few right answers would justify any confidence.
+    Labels are smoothed, or a few right answers would justify any confidence.
     """
     from scipy.special import log_softmax  # Slow to import.
 
     smooth = 0.99 * classes + 0.01 / classes.shape[1]
-    return np.array([-(log_softmax(s * scores, 1) * smooth).sum() for s in SHARPNESS])
+    logs = (log_softmax(scale * scores, 1) for scale in LOGIT_SCALES)
+    return np.array([-(each * smooth).sum() for each in logs])
 
 
 def noisy_statistics(
     features: np.ndarray, classes: np.ndarray, deviation: float, seed: int | None
 ) -> Weights:
-    """All that a private client sends: each class's sum of unit embeddings, and noise.
+    """Each class's sum of unit-norm embeddings, plus Gaussian noise for privacy.
 
     One record more or less moves one sum by a length of 1. Whoever knows a `seed` can
     subtract the noise, so a real run has none, and draws from the operating system.
@@ -105,7 +106,7 @@ class HeadServer(Server):
         zeros = np.zeros((task.width, len(task.labels)))
         state.truncated, state.masked = self._truncated, self.secure
         state.validation = [self.evaluate(task.weights_for(zeros), "validation", 0)]
-        find = self._private_head if self._told.private else self._ridge_head
+        find = self._private_head if self._settings.private else self._ridge_head
         head, record = find(zeros)
         state.weights = task.weights_for(record["sharpness"] * head)
         state.history, state.best_round, state.best_weights = [record], 1, state.weights
@@ -125,7 +126,7 @@ class HeadServer(Server):
         record = self._record_of_round(1)
         count = sum(report["num-examples"] for report in self._reports.values())
         heads = np.stack([solve(sums, penalty) for penalty in PENALTIES])
-        like = {"losses": np.zeros((len(PENALTIES), len(SHARPNESS)))}
+        like = {"losses": np.zeros((len(PENALTIES), len(LOGIT_SCALES)))}
         losses = self._add_up("losses", like, heads=heads)["losses"]
         best, sharpest = np.unravel_index(losses.argmin(), losses.shape)
         head, penalty = heads[best], PENALTIES[best]
@@ -134,7 +135,7 @@ class HeadServer(Server):
             "train_loss": 1 - explained / count,  # The mean of |Y - XW|^2.
             "upload_bytes": self._uploaded,
             "penalty": penalty,
-            "sharpness": SHARPNESS[sharpest].item(),
+            "sharpness": LOGIT_SCALES[sharpest].item(),
         }
 
     def _private_head(self, zeros: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
@@ -142,7 +143,7 @@ class HeadServer(Server):
         record = self._record_of_round(1)
         record["sharpness"] = _PRIVATE_SHARPNESS
         least = least_sites(self.nodes.quorum, len(self.nodes.ids))
-        each = share_of_noise(self._told.record_noise, least if self.secure else 2)
+        each = share_of_noise(self._settings.record_noise, least if self.secure else 2)
         variance = len(record["clients"]) * each**2
         names = [label.replace("_", " ") for label in self.task.labels]
         return solve_noisy(sums, variance, self.task.features_of(names)[:, :-1]), record
@@ -161,7 +162,9 @@ class HeadServer(Server):
             note(name, reply)
             return sums
 
-        content = RecordDict({"config": self._told.to_record(), "given": pack(arrays)})
+        content = RecordDict(
+            {"config": self._settings.to_record(), "given": pack(arrays)}
+        )
         asked = self.nodes.address(f"query.{question}", content)
         if self.secure:
             mean, members = self._secure_mean(1, asked, note, like)

@@ -14,7 +14,6 @@ So an upload that comes late, or a second try, tells the server nothing more.
 
 import hashlib
 import hmac
-import math
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -34,7 +33,7 @@ from fedlib.errors import InputError, Refusal, RunError
 from fedlib.federation import past_sums
 from fedlib.federation.fedavg import Weights
 from fedlib.federation.messages import pack, size_in_bytes, unpack
-from fedlib.federation.nodes import Nodes, Rejected
+from fedlib.federation.nodes import Nodes, Rejected, quorum_size
 from fedlib.federation.privacy import distance
 
 # The messages whose replies can be masked, and the record that holds the values.
@@ -45,26 +44,28 @@ SUMMED = {
     "query.losses": "sums",
 }
 # A value travels as a whole number of steps. Updates are large, so they get 32 bits.
-_STEPS = {"<u4": 2.0**-27, "<u8": 2.0**-32}
+_RESOLUTION = {"<u4": 2.0**-27, "<u8": 2.0**-32}
 _BLOCK = 1 << 16
 # Zeros that are masked with the values. If they come back as zeros, all masks cancel.
 _CHECK = "/check"
 
 
-def to_steps(values: Weights, factor: float, kind: str, rounded: Any = np.rint) -> Any:
-    """`factor * values` as unsigned integers, whose sums wrap round."""
-    scale, signed = factor / _STEPS[kind], kind.replace("u", "i")
+def to_fixed_point(
+    values: Weights, factor: float, kind: str, rounded: Any = np.rint
+) -> Any:
+    """Encode `factor * values` in fixed point, as unsigned integers that wrap round."""
+    scale, signed = factor / _RESOLUTION[kind], kind.replace("u", "i")
     return {
         name: np.asarray(rounded(each * scale)).astype(signed).view(kind)
         for name, each in values.items()
     }
 
 
-def from_steps(steps: Weights) -> Weights:
-    """The numbers that `to_steps` encoded, as floats of the same size."""
+def from_fixed_point(steps: Weights) -> Weights:
+    """The numbers that `to_fixed_point` encoded, as floats of the same size."""
     return {
         name: each.view(f"<i{each.itemsize}").astype(f"f{each.itemsize}")
-        * _STEPS[each.dtype.str]
+        * _RESOLUTION[each.dtype.str]
         for name, each in steps.items()
     }
 
@@ -81,12 +82,12 @@ def add_mask(steps: Weights, key: bytes, sign: int = 1) -> None:
 
 
 def fingerprint(public_key: bytes) -> str:
-    """What sites compare, to be sure of one another's keys."""
+    """A short SHA-256 of a public key, by which sites check one another's keys."""
     return hashlib.sha256(public_key).hexdigest()[:32]
 
 
 class Card(BaseModel):
-    """What a site signs and shows the others, for one sum."""
+    """A site's signed public keys and terms, for one secure aggregation."""
 
     name: str
     site_key: str
@@ -121,7 +122,7 @@ class Card(BaseModel):
 
 def least_sites(quorum: float, asked: int) -> int:
     """The fewest sites in a sum. A sum of one would hide nothing."""
-    return max(2, math.ceil(quorum * asked - 1e-9))
+    return max(2, quorum_size(quorum, asked))
 
 
 def secure_mean(
@@ -131,7 +132,7 @@ def secure_mean(
     weigh: Callable[[str, Any], int],
     like: Weights | None = None,
 ) -> tuple[Weights, list[str], int]:
-    """The server's side. Returns the mean, the sites in it, and the bytes they sent.
+    """Run secure aggregation. Returns the mean, the sites in it, and the bytes sent.
 
     `weigh(name, reply)` reads a site's first reply, and returns its weight.
     """
@@ -151,7 +152,7 @@ def secure_mean(
         try:
             answers = list(nodes.collect(when, messages, counted, need / len(messages)))
         except RunError as error:
-            if need <= math.ceil(nodes.quorum * len(asked) - 1e-9):
+            if need <= quorum_size(nodes.quorum, len(asked)):
                 raise
             why = "two sites" if read is not read_key else "every site that uploaded"
             raise RunError(f"{error} A masked sum needs {why}.") from None
@@ -159,10 +160,8 @@ def secure_mean(
         return answers
 
     def read_card(name: str, reply: Any) -> None:
-        card, weight = (
-            Card.model_validate_json(reply["card"]["card"]),
-            weigh(name, reply),
-        )
+        card = Card.model_validate_json(reply["card"]["card"])
+        weight = weigh(name, reply)
         earlier.update(reply["card"]["earlier"])
         cards[name], weights[name] = card, weight
 
@@ -201,7 +200,7 @@ def secure_mean(
     if total.pop(_CHECK).any():
         raise RunError(f"{when}, the masks did not cancel. A site's upload is damaged.")
     nodes.failed = failed
-    return from_steps(total), members, received
+    return from_fixed_point(total), members, received
 
 
 _NEW = (
@@ -220,7 +219,7 @@ def _shapes(arrays: Weights) -> dict[str, tuple[int, ...]]:
 
 @dataclass(frozen=True)
 class Masker:
-    """A site's side, as a Flower mod. `folder` keeps whom it has summed with.
+    """A site's side of secure aggregation, as a Flower mod. `folder` has past sums.
 
     A sum has at least `least` sites. A site that `consents` lets one be opened both
     with it and without it. With `partners`, it sums only with those keys.
@@ -244,21 +243,19 @@ class Masker:
             return Message(self._open(context.state), reply_to=message)
         reply: Message = answer(message, context)
         if "least" in config:
-            self._keep_back(message, reply.content, context.state)
+            self._withhold_values(message, reply.content, context.state)
         return reply
 
-    def _keep_back(self, message: Message, reply: Any, state: Any) -> None:
+    def _withhold_values(self, message: Message, reply: Any, state: Any) -> None:
         """Take the values out of `reply`, and put a card in their place."""
         asked: Any = message.content
         kind, config = message.metadata.message_type, asked["config"]
         values, start = unpack(reply.pop(SUMMED[kind])), asked.get("arrays")
         if kind == "train":
-            old = unpack(start)
-            factor = 1.0
-            if clip := config.get("clip"):
-                factor = clip / max(distance(values, old), clip)
+            old, clip = unpack(start), config.get("clip")
+            factor = clip / max(distance(values, old), clip) if clip else 1.0
             values = {name: (w - old[name]) * factor for name, w in values.items()}
-        largest = 0.9 * _STEPS[_kind(message)] * np.iinfo(_kind(message)).max / 2
+        largest = 0.9 * _RESOLUTION[_kind(message)] * np.iinfo(_kind(message)).max / 2
         if not all(abs(each).max(initial=0) < largest for each in values.values()):
             raise Refusal(
                 f"it diverged, with a move over {largest:.0f}. Try a lower lr"
@@ -306,17 +303,17 @@ class Masker:
         # Rounding up could carry a clipped update past its length.
         rounded = np.trunc if held["clipped"] else np.rint
         share = held["weight"] / config["weight"]
-        steps = to_steps(values, share, held["kind"], rounded)
+        steps = to_fixed_point(values, share, held["kind"], rounded)
         mask_key = x25519.X25519PrivateKey.from_private_bytes(held["mask-key"])
         # Masks cancel only among sites that were told the same.
-        told = hashlib.sha256(repr([config["cards"], config["weight"]]).encode())
+        terms = hashlib.sha256(repr([config["cards"], config["weight"]]).encode())
         for other in cards:
             if other != own:
                 public = bytes.fromhex(other.mask_key)
                 agreed = mask_key.exchange(
                     x25519.X25519PublicKey.from_public_bytes(public)
                 )
-                key = HKDF(hashes.SHA256(), 32, None, told.digest()).derive(agreed)
+                key = HKDF(hashes.SHA256(), 32, None, terms.digest()).derive(agreed)
                 add_mask(steps, key, 1 if own.mask_key < other.mask_key else -1)
         held["own-mask"] = secrets.token_bytes(32)
         held["cards"] = list(config["cards"])

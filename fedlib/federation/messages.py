@@ -54,7 +54,7 @@ _INSTRUCTIONS = TypeAdapter(Instructions)
 
 
 def pack(weights: Weights) -> ArrayRecord:
-    """`weights` as a record. They become views of it, so the model is held once."""
+    """`weights` as an ArrayRecord. Its values become views of that, to save memory."""
     arrays = {}
     for name, values in weights.items():
         arrays[name] = _to_array(values)
@@ -63,12 +63,12 @@ def pack(weights: Weights) -> ArrayRecord:
 
 
 def copy_of(record: ArrayRecord) -> ArrayRecord:
-    """A record that can be edited apart. Bytes cannot be, so they are shared."""
+    """A shallow copy of an ArrayRecord, which shares the immutable bytes."""
     return _record_of({name: _like(old, old.data) for name, old in record.items()})
 
 
 def unpack(record: object) -> Weights:
-    """Read-only views of a record's arrays, by what the bytes hold, with no copy."""
+    """An ArrayRecord's arrays by name, as read-only NumPy views with no copy."""
     if not isinstance(record, ArrayRecord):
         raise RunError("A message's record holds no arrays.")
     return {name: _view(array) for name, array in record.items()}
@@ -127,7 +127,7 @@ def _to_array(values: np.ndarray) -> Array:
 
 
 def size_in_bytes(content: RecordDict) -> int:
-    """Flower's own count, which fails on a setting that is empty."""
+    """A message's size. Flower's own count fails on a setting that is empty."""
     return sum(
         len(record.deflate())
         if isinstance(record, ConfigRecord)
@@ -148,7 +148,7 @@ def lend_tensors(tensors: Mapping[str, torch.Tensor]) -> ArrayRecord:
 
 
 class _Lent:
-    """Stands in for an array's bytes, and counts as many."""
+    """Wraps a NumPy array in place of its serialized bytes, with the same length."""
 
     def __init__(self, values: np.ndarray) -> None:
         self.values, self.empty = values, _empty_array(values.dtype, values.shape)

@@ -63,7 +63,7 @@ class Nodes:
         Below the quorum, the run stops with an error that begins with `when`.
         """
         asked = {self.names[m.metadata.dst_node_id]: m for m in messages}
-        needed = max(1, math.ceil((quorum or self.quorum) * len(asked) - 1e-9))
+        needed = quorum_size(quorum or self.quorum, len(asked))
         deadline, posted = time.monotonic() + self.timeout, self._push(messages)
         self.failed = {}
         for name in sorted(asked):
@@ -114,6 +114,11 @@ class Nodes:
         except (LookupError, TypeError, ValueError, RunError) as error:
             cause = kind_and_cause(error)
             raise Rejected(f"sent a reply that cannot be read ({cause})") from None
+
+
+def quorum_size(quorum: float, asked: int) -> int:
+    """How many of the clients `asked` must answer."""
+    return max(1, math.ceil(quorum * asked - 1e-9))
 
 
 def error_reply(message: Message, reason: str) -> Message:

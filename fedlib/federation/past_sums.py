@@ -1,4 +1,4 @@
-"""A site remembers the sums that it has opened, since a server can subtract them."""
+"""A site's record of past secure aggregations, to prevent differencing attacks."""
 
 import json
 from collections import defaultdict
@@ -55,7 +55,7 @@ def recall(path: Path) -> list[Sum]:
 
 
 def remember(path: Path, opened: Sum) -> None:
-    """Add a sum. One that was consented to stays so, along with the data before it."""
+    """Append a sum to the record. A site's consent also covers its earlier sums."""
     consenting = {part.site for part in opened if part.among == 1}
     lines = (
         json.dumps([p._replace(among=1) if p.site in consenting else p for p in each])

@@ -19,9 +19,9 @@ from fedlib.seeds import generator
 
 @dataclass(frozen=True)
 class PrivateAverage:
-    """The mean of `clients` updates, each cut to length `clip`, with Gaussian noise.
+    """DP-FedAvg: the noisy mean of `clients` updates, each clipped to norm `clip`.
 
-    The noise on their sum has the deviation `noise * clip`.
+    The Gaussian noise on their sum has the standard deviation `noise * clip`.
     """
 
     noise: float
@@ -33,7 +33,7 @@ class PrivateAverage:
     def __call__(
         self, updates: Iterable[Update], start: Weights, round_number: int
     ) -> Weights:
-        """The next model. Neither a client's size nor its absence weighs in."""
+        """Clip, sum, add noise, and divide by `clients`, however many have replied."""
         total = zeros_like(start)
         for update in updates:
             factor = self.clip / max(distance(update.weights, start), self.clip)
@@ -47,13 +47,13 @@ class PrivateAverage:
 
 
 def distance(new: Weights, old: Weights) -> float:
-    """The Euclidean length of `new - old`."""
+    """The L2 norm of `new - old`, over all the weights."""
     blocks = (block for name in old for _, block in differences(new[name], old[name]))
     return math.sqrt(sum(np.square(block, dtype=np.float64).sum() for block in blocks))
 
 
 def epsilon_spent(noise: float, rounds: int, delta: float) -> float:
-    """The least epsilon that hides which of any two data sets a client holds.
+    """The client-level DP epsilon after `rounds`, at the noise multiplier `noise`.
 
     Replacing its data moves a round's sum by at most twice the clip, which is
     2 / noise deviations. Gaussian rounds compose to one Gaussian, whose exact curve
@@ -70,7 +70,7 @@ def epsilon_spent(noise: float, rounds: int, delta: float) -> float:
 
 
 def record_noise(epsilon: float, delta: float) -> float:
-    """The least deviation that hides a change of length 1 in a sum, released once."""
+    """The Gaussian mechanism's least sigma for (epsilon, delta), at sensitivity 1."""
     from scipy.optimize import brentq
 
     found = brentq(lambda log: _delta(math.exp(-log), epsilon) - delta, -30, 60)

@@ -53,7 +53,7 @@ class Plan:
 
 @dataclass
 class ServerState:
-    """All that a run has learnt. A run resumes from any such state."""
+    """The server's weights, history and scores: all that a checkpoint must hold."""
 
     weights: Weights = field(default_factory=dict)
     best_weights: Weights = field(default_factory=dict)
@@ -83,7 +83,7 @@ class Server:
         self, plan: Plan, task: Task, nodes: Nodes, secure: bool = False
     ) -> None:
         self.plan, self.task, self.nodes, self.secure = plan, task, nodes, secure
-        self._told = plan.instructions
+        self._settings = plan.instructions
         self._truncated = 0
         self._with_every_message: dict[str, Any] = {}
         # Of the round under way: the clients' reports by name, and their bytes.
@@ -96,7 +96,7 @@ class Server:
         With `list_tokens`, which suits only public text, clients say which embedding
         rows they use, and no other row is trained or sent.
         """
-        config, tokens = self._told.to_record(), set[int]()
+        config, tokens = self._settings.to_record(), set[int]()
         config["list-tokens"] = list_tokens
         if check_model:
             config["frozen"] = messages.frozen_checksum(self.task.model)
@@ -110,7 +110,7 @@ class Server:
         self._truncated = sum(self.nodes.collect("At the start", asked, read, quorum=1))
         if list_tokens:
             rows = np.array(sorted(tokens))
-            self.task.train_only_rows(rows, self._told.recipe.weight_decay > 0)
+            self.task.train_only_rows(rows, self._settings.recipe.weight_decay > 0)
             self._with_every_message["vocabulary"] = pack({"rows": rows})
 
     def run(self, state: ServerState, after_round: Callable[[], object]) -> None:
@@ -133,7 +133,7 @@ class Server:
             numbers,
             self.aggregate,
             plan.clients_per_round,
-            self._told.task.seed,
+            self._settings.task.seed,
         )
         for number in numbers:
             if plan.patience and number - state.best_round > plan.patience:
@@ -210,7 +210,7 @@ class Server:
         """Score a model on every client's part of a split, by adding their sums."""
         totals: dict[str, np.ndarray] = {}
         comparison: dict[str, Any] = {}
-        if self._told.private:  # A score would escape the noise.
+        if self._settings.private:  # A score would escape the noise.
             return scores_from(totals, self.task)
 
         def read(name: str, reply: Any) -> dict[str, np.ndarray]:
@@ -234,7 +234,7 @@ class Server:
     def _masked_updates(
         self, asked: Sequence[Message], start: Weights, number: int
     ) -> Iterator[Update]:
-        """The clients' mean, as if one client had sent it."""
+        """Securely aggregate the round, and return the mean as a client's update."""
         average = self.plan.average
         if private := isinstance(average, PrivateAverage):
             for message in asked:  # The server cannot clip what it cannot see.
@@ -256,17 +256,17 @@ class Server:
         return mean, members
 
     def _report(self, reply: Any) -> dict[str, Any]:
-        sent = _BLANK_REPORT if self._told.private else reply["metrics"]
+        sent = _BLANK_REPORT if self._settings.private else reply["metrics"]
         return {key: type(like)(sent[key]) for key, like in _BLANK_REPORT.items()}
 
     def _content(self, weights: Weights, **config: int | str) -> RecordDict:
-        told, extra = self._told.to_record(**config), self._with_every_message
-        return RecordDict({"arrays": pack(weights), "config": told, **extra})
+        settings, extra = self._settings.to_record(**config), self._with_every_message
+        return RecordDict({"arrays": pack(weights), "config": settings, **extra})
 
     def _mean_of_shares(
         self, drawn: list[str], content: RecordDict, number: int
     ) -> Weights:
-        """The weighted mean of what the clients' rule has them share."""
+        """The weighted mean of the drawn clients' `ClientRule.share` tensors."""
         zeros: Weights = {}  # Of the first reply's shapes, which the others must match.
 
         def read(name: str, reply: Any) -> Update:
@@ -289,6 +289,8 @@ class Server:
 
     def _record_of_round(self, number: int) -> dict[str, Any]:
         reports, failed = self._reports.values(), self.nodes.failed
+        if self._settings.private:  # The cause of a failure may depend on the data.
+            failed = dict.fromkeys(failed, "failed")
         columns = {key: [report[key] for report in reports] for key in _BLANK_REPORT}
         loss = np.average(columns["loss"], weights=columns["num-examples"])
         return {
@@ -298,8 +300,7 @@ class Server:
             "train_tokens": sum(columns["tokens"]),
             "train_seconds": sum(columns["seconds"]),
             "upload_bytes": self._uploaded,
-            # A private client's cause of failure may depend on its data.
-            "failed": dict.fromkeys(failed, "failed") if self._told.private else failed,
+            "failed": failed,
         }
 
 
@@ -318,7 +319,10 @@ def scores_from(sums: Mapping[str, Any], task: Task) -> dict[str, Any]:
 
 
 def _beats_the_best(state: ServerState, higher_is_better: bool) -> bool:
-    """Compare on the languages that both rounds scored; with none, the later wins."""
+    """Whether the latest round beats the best so far on validation.
+
+    Only languages that both rounds scored count. With none, the later wins.
+    """
     new = state.validation[-1]["languages"]
     best = state.validation[state.best_round]["languages"]
     both = [code for code in new if code in best]
@@ -330,7 +334,7 @@ def _beats_the_best(state: ServerState, higher_is_better: bool) -> bool:
 
 
 def checked(weights: Weights, like: Weights) -> Weights:
-    """`weights` in the order of `like`, unless they differ from it or diverged."""
+    """`weights` in the order of `like`. Rejects wrong shapes and non-finite values."""
 
     def shapes(each: Weights) -> dict[str, tuple[Any, ...]]:
         return {name: (w.dtype.kind, *w.shape) for name, w in each.items()}

@@ -34,7 +34,7 @@ def stock_strategy(name: str, lr: float | None, momentum: float) -> Any:
 
 
 class FlowerStrategy:
-    """A Flower Strategy, seeded and quiet.
+    """Wraps a Flower Strategy as the aggregation step, seeded and with less logging.
 
     A server optimizer needs only the clients' mean, which `step` hands it as one
     reply, so memory stays flat. Any other strategy `needs_each_update`.
@@ -109,7 +109,7 @@ class FlowerStrategy:
 
     @contextmanager
     def _calling(self, step: str, number: int) -> Iterator[None]:
-        """Flower's strategies draw from Python's global generator, and log a lot."""
+        """Seed `random`, quieten Flower's log, and turn errors into RunError."""
         logger = logging.getLogger("flwr")
         level, state = logger.level, random.getstate()
         logger.setLevel(max(level, logging.WARNING))

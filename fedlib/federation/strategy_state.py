@@ -27,7 +27,7 @@ def fingerprint(strategy: Strategy) -> str:
 
 
 def refuse_reuse(strategy: Strategy) -> None:
-    """Momentum left by an earlier run would silently change this one."""
+    """Raise if an earlier run left state, such as momentum, in `strategy`."""
     now = fingerprint(strategy)
     if vars(strategy).setdefault(FIRST_SEEN, now) != now:
         raise InputError(

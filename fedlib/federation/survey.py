@@ -54,7 +54,7 @@ def describe_site(name: str, corpus: Corpus, question: Any) -> ConfigRecord:
 
 
 def wait_for(grid: Grid, count: int, timeout: float) -> dict[str, int]:
-    """`count` nodes, by what to call them until they have given their names."""
+    """Wait for exactly `count` nodes, and return their ids under placeholder names."""
     deadline = time.monotonic() + timeout
     while len(found := sorted(grid.get_node_ids())) < count:
         if time.monotonic() > deadline:
@@ -68,7 +68,7 @@ def wait_for(grid: Grid, count: int, timeout: float) -> dict[str, int]:
 def survey(
     nodes: Nodes, run: RunIdentity, private: bool
 ) -> tuple[dict[str, int], dict[str, DataSummary]]:
-    """Each client's node and summary, by the name that it gives."""
+    """Ask each node for its name and counts. Returns ids and summaries by name."""
 
     def read(unnamed: str, reply: RecordDict) -> tuple[str, int, DataSummary, str]:
         site: Any = reply["site"]

@@ -14,6 +14,7 @@ from fedlib.paper.results import resampled_scores as resampled_scores
 from fedlib.paper.results import results_table as results_table
 from fedlib.paper.runs import DESIGNS as DESIGNS
 from fedlib.paper.runs import STUDY as STUDY
+from fedlib.paper.runs import UNUSED_IN as UNUSED_IN
 from fedlib.paper.runs import Run as Run
 from fedlib.paper.runs import by_table as by_table
 from fedlib.paper.runs import commit as commit

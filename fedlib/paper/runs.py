@@ -33,9 +33,9 @@ CHAPTERS = {
 ORIGIN, UNKNOWN = "origin.json", "unknown"
 _RATES = (1e-4, 5e-5, 1e-5)
 # What a setting has no use for: only non-IID and local clients have languages to mix.
-_UNUSED = {"iid": {"mix": None}, "centralized": {"mix": None, "label_skew": None}}
+UNUSED_IN = {"iid": {"mix": None}, "centralized": {"mix": None, "label_skew": None}}
 _NO_TRAINING = {"rounds": 0, "setting": "centralized", "lr": None}
-_NO_TRAINING |= _UNUSED["centralized"]
+_NO_TRAINING |= UNUSED_IN["centralized"]
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def by_table(runs: Iterable[Run]) -> list[list[Run]]:
 def _study_runs(
     out: str | Path, data: Sequence[str], given: dict[str, Any]
 ) -> list[Run]:
-    """Here `task` picks tables, and `data` only says where a corpus lies."""
+    """The study's runs. `task` picks its tables, and `data` names local copies."""
     if given.setdefault("profile", STUDY) != STUDY:
         raise InputError(f"The study's profile is study, not {given['profile']}.")
     only = given.get("task") and Experiment(task=given["task"]).task
@@ -193,7 +193,7 @@ def _experiments(
         yield Experiment(**fixed | _NO_TRAINING)
     for values in product(*varied.values()) if design.init else ():
         chosen = dict(zip(varied, values, strict=True))
-        experiment = Experiment(**fixed | chosen | _UNUSED.get(chosen["setting"], {}))
+        experiment = Experiment(**fixed | chosen | UNUSED_IN.get(chosen["setting"], {}))
         yield experiment if experiment.rounds else experiment.replace(**_NO_TRAINING)
 
 
@@ -208,7 +208,7 @@ def _run_name(experiment: Experiment) -> str:
 
 
 def execute(run: Run, command: str) -> None:
-    """Leave the run in its folder, and the executed chapter beside it."""
+    """Execute the run's chapter with papermill; save the notebook beside the run."""
     if not (find_spec("papermill") and find_spec("ipykernel")):
         raise InputError("A table needs papermill. Install fedlib's `book` extra.")
     notebook = run.folder.with_name(f"{run.folder.name}.ipynb")

@@ -31,7 +31,7 @@ _NAMES = {"iid": "IID", "non-iid": "Non-IID", UNTRAINED: "No training"}
 
 
 class Row(NamedTuple):
-    """A start, and a setting or UNTRAINED."""
+    """A table row's key: the initialisation, and the setting or UNTRAINED."""
 
     init: str
     setting: str
@@ -69,12 +69,15 @@ class Table:
         return self.rows[Row(init, setting)][column].score
 
     def section(self, row: Row) -> str:
-        """Rows compete within a section. In Table 2 the baseline competes too."""
+        """The section in which a row competes for bold: its init, or UNTRAINED.
+
+        In translation, as in Table 2, the untrained baseline competes too.
+        """
         apart = row.setting == UNTRAINED and self.task != "translation"
         return UNTRAINED if apart else row.init
 
     def within_two_deviations(self, row: Row, best: Row, column: str) -> bool:
-        """The paper's rule. The deviation is the best score's, as Table 3 shows."""
+        """Whether `row` is within two deviations of `best`, by `best`'s (Table 3)."""
         ours, theirs = self.rows[row][column], self.rows[best][column]
         if theirs.deviation is None:
             return False

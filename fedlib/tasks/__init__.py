@@ -11,7 +11,7 @@ from fedlib.tasks.base import Outcome, Row, Task, TaskSpec
 from fedlib.tasks.base import trainable as trainable
 from fedlib.tasks.classification import Classification as Classification
 from fedlib.tasks.directions import find_direction as find_direction
-from fedlib.tasks.directions import speaking as speaking
+from fedlib.tasks.directions import set_languages as set_languages
 from fedlib.tasks.frozen import FrozenEncoder as FrozenEncoder
 from fedlib.tasks.masked_lm import MaskedLM as MaskedLM
 from fedlib.tasks.metrics import bleu as bleu

@@ -29,8 +29,8 @@ from fedlib.tasks.pretrained import (
 )
 from fedlib.tasks.runtime import (
     TOKENS_AN_EXAMPLE,
-    by_length,
-    end_to_end,
+    bucket_by_length,
+    fill_batches,
     indices_by,
     pick_device,
     seeded,
@@ -73,14 +73,14 @@ class Row(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """How the model did on one example. Sums add up; `prediction` stays local."""
+    """One example's metric statistics, to be summed, and its local prediction."""
 
     sums: list[float]
     prediction: str = ""
 
 
 def trainable(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
-    """What is trained, sent and averaged: a tied tensor once, and no buffers."""
+    """The parameters that are trained and sent, by name. Tied ones appear once."""
     return {name: p for name, p in model.named_parameters() if p.requires_grad}
 
 
@@ -120,7 +120,7 @@ class Task(ABC):
         self.packs = self.fast and self.device.type == "cpu"
         self.on_cuda = self.device.type == "cuda"
         # The most examples that CUDA's memory allows, by whether gradients are on.
-        self.fitting: dict[bool, int] = {}
+        self.batch_limits: dict[bool, int] = {}
         # Whether padding leaves a text's result alone, and the fewest tokens to pass.
         self.can_pad, self._shortest = True, 1
         self.model.to(self.device)
@@ -155,13 +155,14 @@ class Task(ABC):
         """Turn the sums of any set of examples into the metric."""
 
     def prepare(self, rows: Sequence[Row], rng: np.random.Generator) -> list[Row]:
-        """A training batch as the model is to see it this time."""
+        """Transform a training batch before each step, as masking does."""
         return list(rows)
 
     def micro_batches(self, rows: Sequence[Row], most: int) -> list[list[int]]:
         """Cut rows into micro-batches of at most `most`, given by their indices."""
         training, batches = torch.is_grad_enabled(), []
-        cut = by_length if training and not (self.packs or self.on_cuda) else end_to_end
+        padding_costs = training and not (self.packs or self.on_cuda)
+        cut = bucket_by_length if padding_costs else fill_batches
         most_tokens = math.inf if self.on_cuda else most * TOKENS_AN_EXAMPLE
         lengths = [max(len(row.tokens), len(row.targets) * training) for row in rows]
         for group in indices_by(map(self.batch_key, rows)).values():
@@ -178,7 +179,7 @@ class Task(ABC):
         return None if may_pad else len(row.tokens)
 
     def final_outcomes(self, rows: Sequence[Row]) -> list[Outcome]:
-        """Evaluate a batch of the test set, which may deserve more work."""
+        """Evaluate a test batch. Override it to do more than validation does."""
         return self.outcomes(rows)
 
     def autocast(self) -> torch.autocast:
@@ -186,7 +187,7 @@ class Task(ABC):
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
 
     def details(self, sums: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        """What a result gives beside the scores, from each language's sums."""
+        """Extra metrics for the result, such as chrF, from each language's sums."""
         return {}
 
     @cached_property
@@ -202,7 +203,7 @@ class Task(ABC):
 
     @property
     def can_train_rows(self) -> bool:
-        """Whether `train_only_rows` applies. Under an output layer every row moves."""
+        """Whether `train_only_rows` applies. An output layer would move all rows."""
         if not self.fast or self.model.get_output_embeddings() is not None:
             return False
         table = self.model.get_input_embeddings()
@@ -237,7 +238,7 @@ class Task(ABC):
             shutil.copymode(folder / "config.json", weights)
 
     def plain_model(self) -> Any:
-        """The trained model as transformers knows it. Training ends here."""
+        """Merge LoRA and trained embedding rows into the model. Training ends here."""
         for module in list(self.model.modules()):
             if isinstance(module, PartialEmbedding):
                 self.model.set_input_embeddings(module.restored())
@@ -249,9 +250,9 @@ class Task(ABC):
     def tokenize(
         self, texts: Sequence[str], side: str = "text"
     ) -> list[tuple[list[int], bool]]:
-        """Each text's tokens, and whether they had to be cut. A cut keeps the marks.
+        """Each text's token ids, and whether it was truncated. Special tokens stay.
 
-        As under `pipeline`, a mark such as `</s>` in a text becomes that token.
+        As under `pipeline`, a string such as `</s>` in a text becomes that token.
         """
         if not texts:
             return []

@@ -13,7 +13,7 @@ from fedlib.tasks.fast import ENCODERS, encoder
 
 
 class Classification(Task):
-    """Sums are (correct examples, examples)."""
+    """Sequence classification. Its metric's sums are (correct examples, examples)."""
 
     data = "classification"
     metric = "accuracy"
@@ -33,7 +33,7 @@ class Classification(Task):
         ]
 
     def batch_key(self, row: Row) -> Hashable:
-        """BART and T5 read the last end mark, and need as many in each row."""
+        """Also batch by the count of EOS tokens, which BART and T5 need equal."""
         config = self.model.config
         ends = row.tokens.count(config.eos_token_id) if config.is_encoder_decoder else 0
         return ends, super().batch_key(row)

@@ -70,7 +70,7 @@ def split_direction(name: str) -> tuple[str, str]:
 
 
 def find_direction(name: str, tokenizer: Any, config: Any) -> Direction:
-    """Refuse a direction for which the model has no language token."""
+    """The model's language tokens or prompt for a direction. Raises if it has none."""
     pair, start = split_direction(name), getattr(config, "decoder_start_token_id", None)
     refusal = f"{config.name_or_path} cannot translate {name}:"
     tokens = list(getattr(tokenizer, "lang_token_to_id", ())) or tokenizer.get_vocab()
@@ -109,7 +109,7 @@ def _english_name(code: str) -> str:
 
 
 def _key(pair: Iterable[str]) -> tuple[tuple[str, str], ...]:
-    """A direction's languages and scripts, however they are spelt."""
+    """A direction as (language, script) pairs, so that its spellings compare equal."""
     return tuple((tag.language, tag.likely_script) for tag in map(Tag.parse, pair))
 
 
@@ -162,8 +162,8 @@ def _choose(codes: Iterable[str], language: str, refusal: str) -> str:
 
 
 @contextmanager
-def speaking(tokenizer: Any, direction: Direction) -> Iterator[None]:
-    """A tokenizer holds one pair of languages, so set it for each direction."""
+def set_languages(tokenizer: Any, direction: Direction) -> Iterator[None]:
+    """Set the tokenizer's source and target languages within the block."""
     if direction.codes is None:
         yield
         return
@@ -203,5 +203,5 @@ class Pair(Row):
 
     @property
     def decoder_inputs(self) -> list[int]:
-        """The decoder reads each target one step after it has to write it."""
+        """The targets shifted right behind the start token, for teacher forcing."""
         return [self.direction.opening[0], *self.targets[:-1]]

@@ -40,7 +40,7 @@ class FrozenEncoder(Classification):
 
     def __init__(self, spec: TaskSpec) -> None:
         super().__init__(spec)
-        self._last, self._origin = _read_the_mean(self.model)
+        self._last, self._origin = _use_mean_pooling(self.model)
         self.model.requires_grad_(False)
         self._last.requires_grad_(True)
         self.width = self._last.in_features + 1
@@ -50,7 +50,7 @@ class FrozenEncoder(Classification):
         self._scale = float(np.linalg.norm(self.features_of(["A text."])[0, :-1]))
 
     def encode(self, examples: Sequence[Example]) -> list[Row]:
-        """Tokenize, and embed whatever this account has not embedded before."""
+        """Tokenize and embed examples, with the embeddings cached on disk."""
         rows: list[Row] = []
         with _cache(self._fingerprint) as cache:
             for start in range(0, len(examples), _TEXTS_A_SAVE):
@@ -103,7 +103,7 @@ class FrozenEncoder(Classification):
 
     @torch.no_grad()
     def _embed(self, rows: Sequence[Row]) -> np.ndarray:
-        """Run the whole model, with its last layer handing on its input."""
+        """Each row's embedding: the input of the model's last linear layer."""
         self.model.eval()
         found = np.empty((len(rows), self._last.in_features), np.float32)
         with self._last.register_forward_hook(lambda _, inputs, output: inputs[0]):
@@ -113,7 +113,7 @@ class FrozenEncoder(Classification):
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Of all that turns tokens into an embedding, whatever the model is named."""
+        """The embedding cache's key: a hash of the config and the frozen weights."""
         free = ("id2label", "label2id", "problem_type", "_name_or_path")
         config = {k: v for k, v in self.model.config.to_dict().items() if k not in free}
         checksums = [
@@ -126,7 +126,7 @@ class FrozenEncoder(Classification):
 
 @contextmanager
 def _cache(name: str) -> Iterator[sqlite3.Connection]:
-    """Embeddings give their texts away, so only the account's owner can read these."""
+    """Open the SQLite cache of embeddings. It is owner-only, as they reveal texts."""
     path = state_folder() / "fedlib" / "embeddings" / f"{name}.sqlite"
     place = ":memory:"
     with suppress(OSError):  # With nowhere to write, each run embeds anew.
@@ -144,8 +144,8 @@ def _cache(name: str) -> Iterator[sqlite3.Connection]:
 
 
 @torch.no_grad()
-def _read_the_mean(model: Any) -> tuple[nn.Linear, float]:
-    """Rewire `model`. Returns its last layer, and what a state of zeros sends there.
+def _use_mean_pooling(model: Any) -> tuple[nn.Linear, float]:
+    """Make `model` mean-pool. Returns its last layer, and that layer's input offset.
 
     An architecture that we do not know keeps its own pooling.
     """
@@ -165,7 +165,7 @@ def _read_the_mean(model: Any) -> tuple[nn.Linear, float]:
 
 
 def _add_averaging_layer(model: Any) -> None:
-    """Queries and keys of zero attend to all tokens alike."""
+    """Append a layer that mean-pools: zero queries and keys give uniform attention."""
     layers = layers_of(model)
     if parts_of(model, layers[-1]).output.weight.diagonal().eq(_GAIN).all():
         return  # It has one.

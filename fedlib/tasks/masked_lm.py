@@ -22,7 +22,7 @@ _LARGEST_LOSS = 300.0
 
 
 class MaskedLM(Task):
-    """Sums are (negative log-likelihood, masked tokens), for each mask in turn."""
+    """Masked LM. Its sums are (negative log-likelihood, masked tokens) per mask."""
 
     data = "masked-lm"
     metric = "perplexity"
@@ -62,7 +62,7 @@ class MaskedLM(Task):
         return Row(tokens, targets, row.truncated, positions)
 
     def fixed_mask(self, row: Row, mask_seed: int) -> Row:
-        """The same mask for a text whoever holds it, and whatever the weights."""
+        """Mask a row for evaluation, seeded only by `mask_seed` and its tokens."""
         return self.mask(row, generator(mask_seed, "mask", *row.tokens))
 
     def prepare(self, rows: Sequence[Row], rng: np.random.Generator) -> list[Row]:
@@ -121,7 +121,7 @@ class MaskedLM(Task):
 
 
 def _perplexities(sums: np.ndarray) -> np.ndarray:
-    """One for each mask. A mask that hid nothing takes the others' pooled value.
+    """The perplexity under each mask. One that hid nothing gets the pooled value.
 
     If none hid anything, the empty text has probability 1, and so perplexity 1.
     """

@@ -222,7 +222,7 @@ def _arrange_head(model: Any, classes: list[str], final: list[str]) -> None:
 
 
 def _reset_head(model: Any) -> None:
-    """A saved head for other labels would load unnoticed if its size happens to fit."""
+    """Reinitialise the head, since one for other labels loads if its size fits."""
     body = set(model.base_model.modules())
     for module in model.modules():
         if isinstance(module, nn.Linear) and module not in body:
@@ -232,7 +232,7 @@ def _reset_head(model: Any) -> None:
 
 
 def _refuse_untrained_body(model: Any, report: dict[str, Any], spec: ModelSpec) -> None:
-    """transformers fills missing weights at random. Only a new head may be."""
+    """Raise if the checkpoint lacks any weight but those of a new classifier head."""
     fresh = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
     if model.__class__.__name__.endswith("Classification"):
         body = f"{model.base_model_prefix}."
@@ -272,7 +272,10 @@ def longest_input(model: Any) -> int:
 
 @contextmanager
 def quiet_transformers(keep_bars: bool = False) -> Iterator[None]:
-    """Hide the load report, whose one serious case we turn into an error."""
+    """Silence transformers' warnings and progress bars within the block.
+
+    The one serious warning, of missing weights, is `_refuse_untrained_body`'s error.
+    """
     verbosity = hf_logging.get_verbosity()
     hide_bars = hf_logging.is_progress_bar_enabled() and not keep_bars
     hf_logging.set_verbosity_error()

@@ -34,7 +34,7 @@ def pick_device(name: str) -> torch.device:
 
 
 def _cuda_works() -> bool:
-    """False without a GPU. One that is present and cannot be used is reported."""
+    """Whether CUDA works. With a GPU that PyTorch cannot use, warn or raise."""
     with warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")
         available = torch.cuda.is_available()
@@ -93,7 +93,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
         yield
 
 
-def by_length(
+def bucket_by_length(
     lengths: Sequence[int],
     most: int,
     most_tokens: float = float("inf"),
@@ -119,7 +119,7 @@ def by_length(
     return batches
 
 
-def end_to_end(
+def fill_batches(
     lengths: Sequence[int], most: int, most_tokens: float
 ) -> list[list[int]]:
     """Group indices into full batches, for where padding costs little or nothing."""

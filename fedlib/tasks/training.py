@@ -30,7 +30,7 @@ class Recipe:
 
 
 def new_optimizer(task: Task, recipe: Recipe) -> torch.optim.Optimizer:
-    """No schedule or clipping, as in Weller et al.'s scripts."""
+    """A new SGD or AdamW, with no schedule or clipping, as in Weller et al."""
     kind = torch.optim.SGD if recipe.optimizer == "sgd" else torch.optim.AdamW
     weights = task.weights.values()
     return kind(weights, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=True)
@@ -45,7 +45,7 @@ def train_locally(
     on_step: Callable[[int], object],
     extra_gradient: Callable[[str, torch.Tensor], torch.Tensor] | None = None,
 ) -> float:
-    """Return the mean loss. A client's rule may add to each step's gradient."""
+    """Train for the local epochs, adding any `extra_gradient`; return the mean loss."""
     rng, noise = np.random.default_rng(seed), generator(seed, "prepare")
     losses, targets = [], 0
     if not task.model.training:
@@ -92,16 +92,17 @@ def _set_gradient(task: Task, batch: Sequence[Row], most: int) -> torch.Tensor:
 def _within_memory(
     task: Task, rows: Sequence[Row], most: int, work: Callable[[list[list[int]]], Found]
 ) -> Found:
-    """`work` on the micro-batches of `rows`, which are halved until they fit a GPU."""
+    """Run `work` on micro-batches of `rows`, halving them on an out-of-memory error."""
     training = torch.is_grad_enabled()
     while True:
-        batches = task.micro_batches(rows, min(most, task.fitting.get(training, most)))
+        limit = task.batch_limits.get(training, most)
+        batches = task.micro_batches(rows, min(most, limit))
         try:
             return work(batches)
         except torch.OutOfMemoryError:
             if (largest := max(map(len, batches), default=1)) == 1:
                 raise
-            task.fitting[training] = largest // 2
+            task.batch_limits[training] = largest // 2
 
 
 def full_gradient(

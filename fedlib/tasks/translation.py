@@ -29,7 +29,7 @@ _INERT = {
 
 
 class Translation(Task):
-    """Sums are sacreBLEU's counts for BLEU and chrF."""
+    """Sequence-to-sequence translation. Its sums are sacreBLEU's statistics."""
 
     data = "translation"
     metric = "bleu"
@@ -94,7 +94,7 @@ class Translation(Task):
         direction = self.direction(name)
         sources = [example.text for example in examples]
         targets = [example.target for example in examples]
-        with directions.speaking(self.tokenizer, direction):
+        with directions.set_languages(self.tokenizer, direction):
             for language, side, texts in (
                 (direction.source, "text", sources),
                 (direction.target, "text_target", targets),
@@ -120,7 +120,7 @@ class Translation(Task):
         return directions.untaught(names, self.model.config) if pretrained else []
 
     def batch_key(self, row: Row) -> Hashable:
-        """A step of decoding costs much the same for few rows, so scoring pads too."""
+        """Pad even in evaluation, as a decoding step costs as much for few rows."""
         return None if self.can_pad else len(row.tokens)
 
     def loss_sum(self, rows: Sequence[Any]) -> torch.Tensor:
@@ -151,9 +151,9 @@ class Translation(Task):
     def _generate(
         self, rows: Sequence[Pair], limits: list[int], end: int
     ) -> list[list[int]]:
-        """Each row's translation, without its opening and its end."""
+        """Each row's token ids from `generate`, without the start tokens and EOS."""
         first = self.tensor([[*row.direction.opening, -1][1] for row in rows])
-        forcing = _EachRow(first, self.tensor(limits), end)
+        forcing = _ForcedTokens(first, self.tensor(limits), end)
         written = self.model.generate(
             **self.inputs(rows),
             decoder_start_token_id=[row.direction.opening[0] for row in rows],
@@ -191,7 +191,10 @@ class Translation(Task):
 
 
 def configure(generation: Any, beams: int | None, max_length: int) -> None:
-    """Settle the search. The settings are saved with the model."""
+    """Set the beams and length of generation, and turn off sampling.
+
+    The settings are saved with the model.
+    """
     generation.num_beams = beams or generation.num_beams or 1
     # Unset, `generate` would stop after 20 tokens.
     generation.max_length, generation.max_new_tokens = max_length, None
@@ -215,7 +218,7 @@ def length_limit(row: Pair, max_length: int) -> int:
     return min(3 * len(row.tokens) + 10, max_length - 1)
 
 
-class _EachRow(LogitsProcessor):
+class _ForcedTokens(LogitsProcessor):
     """Force each row's own first token, and its end at its own limit.
 
     `forced_bos_token_id` and `max_length` hold one value for the whole batch.

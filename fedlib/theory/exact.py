@@ -114,7 +114,7 @@ def leave_one_out_gap(
     loss: Loss,
     n: int,
 ) -> Number:
-    """The right side of the leave-one-out expansion."""
+    """The expected generalization gap, computed by the leave-one-out expansion."""
     problem = Problem(points, probabilities, learner, loss, n)
     total: Number = 0
     for sample, fresh, chance in problem.samples_with_fresh_point():
@@ -280,7 +280,7 @@ def shaped_like(example: Any, numbers: Iterator[Number]) -> Any:
 
 
 def _one_node(problem: Problem) -> Risks:
-    """The definition itself, which asks nothing of a model but its loss."""
+    """One node's risks, by direct enumeration. A model may be of any type."""
     population: Number = 0
     training: Number = 0
     for indices, sample, chance in problem.samples():
@@ -292,7 +292,7 @@ def _one_node(problem: Problem) -> Risks:
 
 
 def _many_nodes(problem: Problem, nodes: int) -> Risks:
-    """Score the first node's data only, since the nodes are interchangeable.
+    """The risks of the nodes' average. By symmetry, only the first's data is scored.
 
     The others matter through the sum of their models, which is independent of it.
     """

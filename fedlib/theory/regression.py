@@ -174,7 +174,7 @@ def fourier_information(n: int, nodes: int) -> float:
 
 
 def bessel_information(n: int) -> float:
-    """For one node with few examples, whose density has a cusp that a grid misses.
+    """`regression_information` for one node and small n, where a grid misses a cusp.
 
     Averaging the Gaussian density over q gives Bessel functions in closed form.
     """
@@ -195,7 +195,7 @@ def bessel_information(n: int) -> float:
 
 
 def regression_psi(n: int, nodes: int) -> Callable[[float], float]:
-    """The least valid psi for the average of `nodes` models, given w0.
+    """The least cumulant bound psi for the average of `nodes` models, given w0.
 
     It is ln E exp(-lambda (loss - E loss)) on a fresh example, for lambda >= 0.
     """
@@ -235,7 +235,7 @@ def _checked_sizes(n: int, nodes: int) -> tuple[int, int]:
 
 
 def _frequencies(n: int, nodes: int) -> np.ndarray:
-    """Close enough to hold the tails, and high enough to resolve the peak."""
+    """The Fourier grid: fine enough for the tails, and wide enough for the peak."""
     deviation = math.sqrt(nodes / (n - 2))
     one_outlier = stats.t.isf(1e-7 / nodes, n) / math.sqrt(n)
     step = np.pi / (7 * deviation + one_outlier)
@@ -252,7 +252,7 @@ def _error_transform(u: np.ndarray, n: int, nodes: int) -> np.ndarray:
 
 
 def _masses(transform: np.ndarray) -> np.ndarray:
-    """Probabilities on an even grid. The floor covers rounding in the tails."""
+    """Invert a characteristic function to probabilities, floored against rounding."""
     return np.maximum(np.fft.irfft(transform, 2 * transform.shape[-1]), 1e-17)
 
 
@@ -265,7 +265,7 @@ def _chi_squared_rule(degrees: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _feature_rule(n: int) -> tuple[np.ndarray, np.ndarray]:
-    """For even functions of a standard normal, which may bend sharply at 0."""
+    """Quadrature for even functions of a standard normal that bend sharply at 0."""
     # The bend is sharpest when a node has only two other examples.
     roots, weights = special.roots_legendre(60 if n == 3 else 20)
     x = 3.25 * (roots + 1)
@@ -273,6 +273,6 @@ def _feature_rule(n: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _noise_rule() -> tuple[np.ndarray, np.ndarray]:
-    """For smooth even functions of a standard normal."""
+    """Gauss-Hermite quadrature for smooth even functions of a standard normal."""
     roots, weights = special.roots_hermitenorm(16)
     return roots[8:], weights[8:] / weights[8:].sum()

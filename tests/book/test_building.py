@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import joblib
 import nbformat
 import pytest
 from PIL import Image
@@ -48,7 +49,7 @@ def test_a_copy_of_the_book_holds_every_file_that_its_pages_link_to(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.cpu_count() == 1, reason="One core runs one chapter.")
+@pytest.mark.skipif(joblib.cpu_count() == 1, reason="One core runs one chapter.")
 def test_a_failed_chapter_is_reported_and_ends_the_one_beside_it(tmp_path):
     cells = {
         "a": "import os, time\nwhile not os.path.exists('on'): time.sleep(0.1)\n1 / 0",

@@ -21,7 +21,12 @@ from fedlib.cli.main import cli
 from fedlib.deploy import apps, node_data
 from fedlib.deploy.credentials import write_credentials
 from fedlib.deploy.processes import Processes
-from fedlib.deploy.submit import read_experiment, submit, write_app
+from fedlib.deploy.submit import (
+    _with_absolute_paths,
+    read_experiment,
+    submit,
+    write_app,
+)
 from fedlib.federation import InProcessGrid
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
@@ -73,6 +78,14 @@ def test_an_app_for_real_nodes_does_not_take_the_default_corpus_sizes(tmp_path):
     invoke("federate", f"--write-app={tmp_path}", *options)
     experiment = read_experiment(run_config(tmp_path))
     assert (experiment.languages, experiment.train_size) == (None, None)
+
+
+def test_an_app_finds_a_corpus_copy_from_another_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "copy").mkdir()
+    moved = _with_absolute_paths(fedlib.Experiment(data="sib200=copy"))
+    assert moved.data == f"sib200={tmp_path / 'copy'}"
+    assert "model" not in moved.model_fields_set
 
 
 def test_another_project_is_not_overwritten(tmp_path):

@@ -10,7 +10,12 @@ from scipy.stats import kstest
 import fedlib
 from fedlib.experiment import checkpoint
 from fedlib.federation import record_noise
-from fedlib.federation.masking import Card, add_mask, from_steps, to_steps
+from fedlib.federation.masking import (
+    Card,
+    add_mask,
+    from_fixed_point,
+    to_fixed_point,
+)
 from fedlib.federation.messages import unpack
 from fedlib.federation.nodes import error_reply
 from fedlib.federation.past_sums import Part, exposed
@@ -56,11 +61,11 @@ class Tap:
 def test_masks_cancel_and_leave_the_sum_to_half_a_step_a_site(seed, kind, step):
     rng = np.random.default_rng(seed)
     sites = [{"w": rng.normal(0, 0.01, (3, 5))} for _ in "abc"]
-    sent = [to_steps(values, 1, kind) for values in sites]
+    sent = [to_fixed_point(values, 1, kind) for values in sites]
     for first, second in [(0, 1), (0, 2), (1, 2)]:
         add_mask(sent[first], key := rng.bytes(32))
         add_mask(sent[second], key, -1)
-    total = from_steps({"w": sum(each["w"] for each in sent)})
+    total = from_fixed_point({"w": sum(each["w"] for each in sent)})
     assert abs(total["w"] - sum(each["w"] for each in sites)).max() <= 1.75 * step
 
 

@@ -80,6 +80,13 @@ def test_slices_share_out_the_runs_and_listing_writes_nothing(table, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_recorded_command_keeps_a_switch_that_is_off(table, monkeypatch):
+    commands = set()
+    monkeypatch.setattr("fedlib.paper.execute", lambda _, text: commands.add(text))
+    table("B", "--out=o", "--no-fast-path", "--seed=0")
+    assert commands == {"fedlib table B --out o --no-fast-path --seed 0"}
+
+
 def test_options_replace_the_tables_values(corpora):
     quick = [run.experiment for run in list_runs("3", "o", profile="quick")]
     assert len(quick) == 18

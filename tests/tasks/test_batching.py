@@ -3,7 +3,7 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 
-from fedlib.tasks.runtime import _PASS_COST, by_length
+from fedlib.tasks.runtime import _PASS_COST, bucket_by_length
 
 
 def cost(pieces):
@@ -14,7 +14,7 @@ def cost(pieces):
 def test_pieces_cover_the_batch_at_the_least_cost(seed):
     rng = np.random.default_rng(seed)
     lengths, most = rng.integers(1, 120, size=8).tolist(), int(rng.integers(1, 9))
-    pieces = by_length(lengths, most)
+    pieces = bucket_by_length(lengths, most)
     assert sorted(index for piece in pieces for index in piece) == list(range(8))
     assert max(map(len, pieces)) <= most
     ordered, costs = sorted(lengths), []

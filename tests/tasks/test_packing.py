@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
 from fedlib.tasks.fast.packing import Packing, attend, attention_groups, dropout
 from fedlib.tasks.fast.vocabulary import token_losses
-from fedlib.tasks.runtime import by_length, end_to_end, seeded
+from fedlib.tasks.runtime import bucket_by_length, fill_batches, seeded
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -72,9 +72,12 @@ def test_the_loss_in_blocks_equals_cross_entropy(bias, size):
 def test_pieces_keep_to_both_limits(seed):
     rng = np.random.default_rng(seed)
     lengths, most = rng.integers(1, 120, size=20), int(rng.integers(1, 9))
-    for cut, size in [(end_to_end, np.sum), (by_length, lambda x: x.max() * len(x))]:
+    for cut, size in [
+        (fill_batches, np.sum),
+        (bucket_by_length, lambda x: x.max() * len(x)),
+    ]:
         pieces = cut(lengths.tolist(), most, 100)
         assert sorted(index for piece in pieces for index in piece) == list(range(20))
         assert max(map(len, pieces)) <= most
         assert all(size(lengths[piece]) <= 100 or len(piece) == 1 for piece in pieces)
-    assert len(end_to_end(lengths.tolist(), most, 10_000)) == -(-20 // most)
+    assert len(fill_batches(lengths.tolist(), most, 10_000)) == -(-20 // most)

@@ -7,7 +7,7 @@ import torch
 
 from fedlib.tasks.base import Row, TaskSpec
 from fedlib.tasks.classification import Classification
-from fedlib.tasks.runtime import TOKENS_AN_EXAMPLE, by_length
+from fedlib.tasks.runtime import TOKENS_AN_EXAMPLE, bucket_by_length
 
 _MOST_TEXTS = 64
 
@@ -29,7 +29,7 @@ def embed(
     means = np.zeros((len(rows), config.get_text_config().hidden_size), np.float32)
     lengths = [len(row.tokens) for row in rows]
     most = _MOST_TEXTS if task.can_pad else 1
-    for batch in by_length(lengths, most, most * TOKENS_AN_EXAMPLE):
+    for batch in bucket_by_length(lengths, most, most * TOKENS_AN_EXAMPLE):
         inputs = task.inputs([rows[index] for index in batch])
         mask = inputs["attention_mask"]
         total = (body(**inputs).last_hidden_state * mask[..., None]).sum(1)

@@ -48,9 +48,8 @@ def as_html(table: Table, caption: str) -> str:
         if row.init != start and table.section(row) != UNTRAINED:
             start = row.init
             span = f'colspan="{len(table.columns) + 1}" style="text-align: left"'
-            lines.append(
-                f"<tr><td {span}><em>{start.capitalize()} start</em></td></tr>"
-            )
+            heading = f"<em>{start.capitalize()} start</em>"
+            lines.append(f"<tr><td {span}>{heading}</td></tr>")
         scores = "".join(f"<td>{_html(cells.get(c))}</td>" for c in table.columns)
         # With no heading above it, "No training" means the pretrained model.
         name = "Random weights" if row == Row("random", UNTRAINED) else row_name(row)

@@ -4,8 +4,6 @@ They are in book/results/quoted.json. Table 1 repeats the means of Tables 4 and 
 each is stored once. Rows are in the order of `rows_of`, and end with the average.
 """
 
-from dataclasses import replace
-
 from fedbook import recorded
 from fedlib.errors import InputError
 from fedlib.experiment import Experiment
@@ -56,9 +54,5 @@ def _cells(line: str, number: int) -> list[Cell]:
 
 
 def _in_bold(table: Table) -> Table:
-    best = table.marked().rows
-    rows = {
-        row: {name: replace(c, bold=best[row][name].bold) for name, c in cells.items()}
-        for row, cells in table.rows.items()
-    }
-    return replace(table, rows=rows)
+    """Mark the best scores, and keep the asterisks as printed."""
+    return table.marked(lambda row, _, column: table.rows[row][column].asterisk)

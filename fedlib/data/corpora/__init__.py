@@ -171,7 +171,7 @@ def from_aligned(
     languages: Sequence[str],
     dropped: Mapping[str, int] | None = None,
 ) -> Corpus:
-    """A sentence in two splits stays in the later one, with all its versions."""
+    """Build a Corpus from aligned sentences. One in two splits stays in the later."""
     counts, splits = Counter(dropped), defaultdict(list)
     held_out: dict[str, str] = {}  # The label of each text of the later splits.
     for name in reversed(SPLITS):
@@ -242,7 +242,7 @@ def folder_with(folder: Path, pattern: str, *inner: str) -> Path:
 
 
 def lines(path: Path) -> Iterator[str]:
-    """Only a line feed ends a line: any other break would shift an alignment."""
+    """A UTF-8 or gzipped file's lines, split only at line feeds to keep alignment."""
     opener = gzip.open if path.suffix == ".gz" else open
     with explained(f"Cannot read {path}"), opener(path, "rb") as file:
         for n, line in enumerate(iter(lambda: file.readline(_LONGEST + 1), b""), 1):
@@ -255,7 +255,7 @@ def lines(path: Path) -> Iterator[str]:
                 raise InputError(f"{path}, line {n}: {cause}.") from None
 
 
-def side_by_side(paths: Sequence[Path]) -> Iterator[list[str]]:
+def aligned_lines(paths: Sequence[Path]) -> Iterator[list[str]]:
     """The same line of each file. The files must be equally long."""
     for number, row in enumerate(zip_longest(*map(lines, paths))):
         if None in row:

@@ -118,7 +118,7 @@ def _streams(tables: Tables, language: str) -> list[Stream]:
 
 
 def _text(files: Mapping[str, Path], languages: Sequence[str]) -> Iterator[list[str]]:
-    return corpora.side_by_side([files[code] for code in languages])
+    return corpora.aligned_lines([files[code] for code in languages])
 
 
 def _parquet(folder: Path, languages: Sequence[str]) -> Iterator[list[str]]:
@@ -168,7 +168,7 @@ def _sample(
 
 
 def _lowest(stream: Stream, language: str, room: Mapping[str, int], seed: int) -> _Pool:
-    """At least `room` sentences of each split, or all: those of lowest rank."""
+    """Sample a stream: keep at least the `room` sentences of lowest hash per split."""
     pool = _Pool({name: {} for name in SPLITS}, set(), Counter())
     salts = {s: derive_seed(seed if s == "train" else 0, language) for s in SPLITS}
     limits, sides = dict.fromkeys(SPLITS, _RANKS), language.split("-")
@@ -207,7 +207,7 @@ def _join(first: _Pool, last: _Pool) -> _Pool:
 
 
 def _take(pools: Mapping[str, _Pool], sizes: Mapping[str, int]) -> Corpus | None:
-    """The lowest ranks that no later split holds, or None if a pool ran out early."""
+    """Build the sample from `pools`, with no leak across splits; None if too few."""
     dropped = sum((pool.counts for pool in pools.values()), Counter())
     held_out, splits = set[str](), defaultdict(list)
     for name in reversed(SPLITS):
@@ -279,7 +279,7 @@ class Blocks:
             yield {language: line.strip()}, self.split(number)
 
     def split(self, line: int) -> str:
-        """A line needs a landmark on each side, both in one stretch of the guide."""
+        """A line's split, from the landmarks around it; "between splits" if unclear."""
         if self.guide is None:
             return self._stretch(line)[1]
         before = bisect_right(self.marks, line, key=lambda mark: mark[0]) - 1
@@ -295,7 +295,7 @@ class Blocks:
 
 
 def _shared(own: dict[str, int], guide: dict[str, int]) -> list[tuple[int, int]]:
-    """Pairs of lines. One counts only if a neighbour is as far away in both files."""
+    """Line pairs that share a landmark, kept if a neighbour has a similar offset."""
     pairs = sorted({(line, guide[word]) for word, line in own.items() if word in guide})
     trusted = set()
     for first, second in pairwise(pairs):

@@ -16,7 +16,7 @@ import polib
 
 from fedlib.data.corpora import Aligned, Request, from_aligned
 from fedlib.data.examples import Corpus, Example, Row, corpus_of
-from fedlib.data.splits import link, sentences_of, split_in_order
+from fedlib.data.splits import merge_groups, sentences_of, split_in_order
 from fedlib.seeds import derive_seed
 
 _FOLDERS = {"zh": "zh_CN"}
@@ -39,7 +39,7 @@ _TEMPLATE = re.compile(r"\$&#123;|\{\w*\}|\$\{|%[sd(]|</?\w+[^>]*>")
 
 
 def load(request: Request) -> Corpus:
-    """Classification has the labelled messages; the other tasks have them all."""
+    """Load Plone's messages: the labelled ones for classification, or else all."""
     if request.task == "classification":
         return _labelled()
     return from_aligned(_aligned(), request.choose_aligned(LANGUAGES))
@@ -67,7 +67,7 @@ def _aligned() -> tuple[Aligned, ...]:
 
 def _split(rows: list[Row]) -> list[Row]:
     """Hold out a share of each class's groups, in the order of their English's hash."""
-    groups = link(rows, sentences_of(rows)).tolist()
+    groups = merge_groups(rows, sentences_of(rows)).tolist()
     first = dict(zip(groups[::-1], rows[::-1], strict=True))
     by_label, split = defaultdict(list), dict[Hashable, str]()
     for group in sorted(first, key=lambda group: derive_seed(0, first[group].text)):

@@ -225,7 +225,7 @@ def ntrex(request: Request) -> Corpus:
     else:
         urls = [f"{NTREX}/{ids}", *(f"{NTREX}/NTREX-128/{file}" for file in files)]
         paths = [corpora.download("ntrex", url) for url in urls]
-    rows = list(corpora.side_by_side(paths))
+    rows = list(corpora.aligned_lines(paths))
     documents = sorted({row[0] for row in rows}, key=lambda name: derive_seed(0, name))
     split = split_in_order(documents)
     sentences = [

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from fedlib.tasks.runtime import by_length
+from fedlib.tasks.runtime import bucket_by_length
 
 
 def attention_groups(lengths: Sequence[int]) -> list[list[int]]:
-    """Which texts attend together."""
-    return by_length(lengths, len(lengths), pass_cost=32)
+    """Group texts of similar length, to be padded to one size for attention."""
+    return bucket_by_length(lengths, len(lengths), pass_cost=32)
 
 
 class Packing:
@@ -93,5 +93,5 @@ def dropout(states: torch.Tensor, rate: float) -> torch.Tensor:
 
 
 def rate_of(module: torch.nn.Dropout) -> float:
-    """The rate at which a module drops just now."""
+    """A dropout module's rate, or 0 in evaluation mode."""
     return module.p if module.training else 0.0

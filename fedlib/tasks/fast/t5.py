@@ -46,10 +46,10 @@ def _run_stack(
     states = dropout(embed(stack.embed_tokens, tokens), rate)
     for own, *cross, last in (block.layer for block in stack.block):
         here = Texts(own.layer_norm(states), packing)
-        states = states + _read(own.SelfAttention, here, here, rate, bias)
+        states = states + _attention(own.SelfAttention, here, here, rate, bias)
         if source:
             here = Texts(cross[0].layer_norm(states), packing)
-            states = states + _read(cross[0].EncDecAttention, here, source, rate)
+            states = states + _attention(cross[0].EncDecAttention, here, source, rate)
         states = states + _feed_forward(stack, last, states)
     return Texts(_finish(stack, states), packing)
 
@@ -59,11 +59,11 @@ def _rate(stack: Any) -> float:
 
 
 def _position_bias(stack: Any, length: int) -> Tensor:
-    """What every layer adds to its attention scores: [heads, length, length]."""
+    """T5's relative position bias for attention scores: [heads, length, length]."""
     return stack.block[0].layer[0].SelfAttention.compute_bias(length, length)[0]
 
 
-def _read(
+def _attention(
     block: Any, here: Texts, there: Texts, rate: float, bias: Tensor | None = None
 ) -> Tensor:
     inputs = block.q(here.states), block.k(there.states), block.v(there.states)
@@ -89,7 +89,7 @@ def _finish(stack: Any, states: Tensor) -> Tensor:
 def decode_greedily(
     model: Any, rows: Sequence[Pair], limits: Sequence[int], end: int
 ) -> list[list[int]]:
-    """Each row's translation, without its opening and its end."""
+    """Greedy decoding: each row's token ids, without the start tokens and EOS."""
     decoder = _Decoder(model, rows, max(limits))
     written = [list(row.direction.opening) for row in rows]
     live = list(range(len(rows)))
@@ -115,7 +115,7 @@ def decode_greedily(
 
 
 class _Decoder:
-    """Keeps each layer's keys and values. Live sentences fill the first slots."""
+    """T5's decoder with a key-value cache. Unfinished rows fill the first slots."""
 
     def __init__(self, model: Any, rows: Sequence[Pair], longest: int) -> None:
         self.stack, self.head = model.decoder, model.get_output_embeddings()

@@ -21,7 +21,7 @@ _BLOCK = 2048
 def look_up(
     table: torch.Tensor, tokens: torch.Tensor, padding: int | None = None
 ) -> torch.Tensor:
-    """Rows of a table. The `padding` row gets no gradient."""
+    """An embedding lookup, with a sparse gradient on a CPU and none for `padding`."""
     # A GPU adds a sparse gradient in no fixed order, so a seed would not repeat.
     sparse = table.device.type == "cpu"
     if sparse and table.requires_grad and torch.is_grad_enabled():

@@ -51,7 +51,7 @@ def trainers(monkeypatch, tmp_path):
 @pytest.fixture
 def five(small, tiny_model, monkeypatch):
     """Five clients with dropout, whose short rounds count as worth forking."""
-    monkeypatch.setattr("fedlib.federation.side_by_side._FEWEST_STEPS", 0)
+    monkeypatch.setattr("fedlib.federation.parallel._FEWEST_STEPS", 0)
     settings = {"setting": "iid", "clients": 5, "model": tiny_model(dropout=0.1)}
     return lambda name=None, **changes: small(name, **settings | changes)
 
@@ -153,14 +153,14 @@ def test_a_killed_worker_stops_the_run_which_then_resumes(
 
 DIES_IN_A_ROUND = """
 import os, signal, sys, time, torch, fedlib
-from fedlib.federation import client_rules, side_by_side
+from fedlib.federation import client_rules, parallel
 
 def kill_the_parent(*_, parent=os.getpid()):
     os.kill(parent, signal.SIGKILL)
     time.sleep(600)
 
 torch.set_num_threads(2)
-side_by_side._FEWEST_STEPS, client_rules.train_locally = 0, kill_the_parent
+parallel._FEWEST_STEPS, client_rules.train_locally = 0, kill_the_parent
 fedlib.run(fedlib.Experiment.model_validate_json(sys.argv[1]))
 """
 

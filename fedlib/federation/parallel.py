@@ -1,4 +1,4 @@
-"""Train tiny clients side by side, with the bits that they get in turn.
+"""Train tiny clients in parallel processes, with results identical to serial ones.
 
 A round forks its workers, so they start with the model and the text and load nothing.
 Each holds its reply until the server reads it, so memory does not grow with clients.
@@ -28,8 +28,8 @@ _TRAINING = (MessageType.TRAIN, "query.share")
 _PR_SET_PDEATHSIG = 1
 
 
-class SideBySideGrid(InProcessGrid):
-    """A node for each of `sites`. They train at once where that is safe and pays."""
+class ParallelGrid(InProcessGrid):
+    """A Grid that trains `sites` in forked workers, where that is safe and faster."""
 
     def __init__(
         self, app: ClientApp, sites: Mapping[str, Site], task: Task, recipe: Recipe
