@@ -31,12 +31,12 @@ class Tag(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def as_tag(spelling: str) -> str | None:
-    """Such as pt_br for "pt-BR" or "Portuguese (Brazil)"; None for no language."""
+    """Normalise a code or name: "Portuguese (Brazil)" is pt_br. None if unknown."""
     spelling = unicodedata.normalize("NFKC", spelling).strip().casefold()
     if _TAG.fullmatch(spelling):
         return spelling.replace("-", "_")
     name, _, variety = (part.strip(" )") for part in spelling.partition("("))
-    if not (code := _english("languages").get(name) or _native().get(name)):
+    if not (code := _english("languages").get(name) or _native_names().get(name)):
         return None
     subtag = _english("scripts").get(variety) or _english("territories").get(variety)
     tag = f"{code}_{subtag or variety}"
@@ -79,29 +79,34 @@ def parse(tag: str) -> Tag:
 def name_languages(tags: Collection[str], asked: Iterable[str] = ()) -> dict[str, str]:
     """A name for each of a file's tags, as short as keeps them apart.
 
-    A region is kept if the file, or the languages `asked` for, have two.
+    A region is kept if the file, or the languages `asked` for, have another.
     """
     here, wanted = _by_name(tags), _by_name(asked)
     names = {}
     for text, tag in zip(tags, map(parse, tags), strict=True):
-        kin, parts = here[tag.name], tag.name.split("_")
+        kin, asks, parts = here[tag.name], wanted[tag.name], tag.name.split("_")
         if len({other.code for other in kin}) > 1:
             parts[0], kin = tag.code, {other for other in kin if other.code == tag.code}
         if len({other.script for other in kin}) > 1:  # CLDR knows no usual one.
             parts.append(tag.script)
         region = tag.region or tag.usual_region
         is_stated = any(other.region == region for other in kin)
-        if is_stated and (_regions(kin) > 1 or _regions(wanted[tag.name]) > 1):
+        other_asked = any(t.region not in ("", region) for t in asks)
+        if is_stated and (other_asked or _regions(kin) > 1 or _regions(asks) > 1):
             parts.append(region)
         names[text] = "_".join(filter(None, parts))
     return names
 
 
+def halves(direction: str) -> list[list[str]]:
+    """Each way to cut a direction in two, at its hyphens before its underscores."""
+    cuts = [at for mark in "-_" for at, found in enumerate(direction) if found == mark]
+    return [[direction[:at], direction[at + 1 :]] for at in cuts]
+
+
 def readings(option: str, direction: bool) -> list[list[str]]:
     """The ways to read an option as one tag, or as a source's and a target's."""
-    cuts = [at for at, mark in enumerate(option) if mark in "-_"]
-    cuts.sort(key=lambda at: option[at] == "_")
-    ways = [[option[:at], option[at + 1 :]] for at in cuts] if direction else [[option]]
+    ways = halves(option) if direction else [[option]]
     tags = ([as_tag(side) or "" for side in way] for way in ways)
     return [way for way in tags if all(way)]
 
@@ -111,7 +116,7 @@ def find(option: str, known: Collection[str], direction: bool = False) -> list[s
     if option in known:
         return [option]
     for sides in readings(option, direction):
-        gaps = {name: sum(map(_gap, sides, name.split("-"))) for name in known}
+        gaps = {name: sum(map(_distance, sides, name.split("-"))) for name in known}
         closest = min(gaps.values(), default=inf)
         # But en-fr is a direction, not the English of France.
         first, *rest = option.lower().split("-")
@@ -122,8 +127,8 @@ def find(option: str, known: Collection[str], direction: bool = False) -> list[s
     return []
 
 
-def _gap(asked: str, known: str) -> float:
-    """Zero for the same language, and more for each part that only one states."""
+def _distance(asked: str, known: str) -> float:
+    """How far apart two tags are: 0 if the same, and infinite if they conflict."""
     a, b = parse(asked), parse(known.lower())
     if a.code != b.code and a.name.partition("_")[0] != b.name.partition("_")[0]:
         return inf
@@ -158,6 +163,6 @@ def _english(kind: str) -> dict[str, str]:
 
 
 @cache
-def _native() -> dict[str, str]:
+def _native_names() -> dict[str, str]:
     codes = sorted(code for code in localedata.locale_identifiers() if len(code) == 2)
     return {(Locale(code).language_name or code).casefold(): code for code in codes}

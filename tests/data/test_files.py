@@ -151,6 +151,12 @@ def test_whatever_a_csv_writer_writes_reads_back(seed, save):
         ("cp1252", "en", "It\u2019s “late” — again"),
         ("iso8859-15", "fr", "Le cœur de l'œuvre a coûté 5 € à ma sœur"),
         ("cp1252", "es", "El año"),
+        ("cp1252", "en", "It costs £20"),
+        ("cp1252", "en", "a naïve café"),
+        ("cp1252", "fr", "Un œuf"),
+        ("iso8859-15", "de", "Die Gebühr beträgt 20 € für März"),
+        ("iso8859-6", "ar", "لم يصل الطلب حتى الآن"),
+        ("koi8-u", "uk", "Ці рахунки її дуже здивували"),
         ("cp1250", "pl", "Dzień"),
         ("cp1250", "cs", "Dobrý večer"),
         ("cp1251", "ru", "Добрый день"),
@@ -330,6 +336,8 @@ def test_several_sheets(save):
         ("test_fr.txt", "fr", "test"),
         ("nij_Latn.txt", "nij", ""),
         ("dev.en-fr.fr", "fr", "validation"),
+        ("de/train.en", "en", "train"),
+        ("train.en.tok", "en", "train"),
         ("fi/train.txt", "fi", "train"),
         ("data/ja/test-00000-of-00002.txt", "ja", "test"),
     ],
@@ -381,9 +389,10 @@ def test_aligned_files_translate_each_other_and_stay_in_one_split(save, tmp_path
         read_corpus(str(tmp_path), "translation")
 
 
+@pytest.mark.parametrize("column", ["Lang", "language_code"])
 @pytest.mark.parametrize("name", ["support_it.csv", "it.csv", "hr/it.csv"])
-def test_a_lang_column_wins_over_any_path(name, save, tmp_path):
-    save(name, "text,Lang,label\nHi,en,a")
+def test_a_lang_column_wins_over_any_path(name, column, save, tmp_path):
+    save(name, f"text,{column},label\nHi,en,a")
     assert read(tmp_path / name) == read(tmp_path) == [("Hi", "en", "a")]
 
 
@@ -397,11 +406,18 @@ UNLABELLED = "text,label\nHi,a"
         ({"support_it.csv": UNLABELLED}, "no column 'language'.*whole name"),
         ({"it/en.csv": UNLABELLED}, "no column 'language'"),
         ({"raw/train.csv": UNLABELLED}, "no column 'language'"),
+        ({"en/a.csv": UNLABELLED, "web/a.csv": UNLABELLED}, "web.*no column 'lang"),
+        ({"hau/a.csv": UNLABELLED, "old/a.csv": UNLABELLED}, "old.*no column 'lang"),
+        ({"tickets.new.csv": UNLABELLED}, "no column 'language'"),
+        ({"my_test.csv": UNLABELLED}, "no column 'language'"),
+        ({"train/blood_test.csv": CLEAN}, "the split 'train/test'"),
+        ({"it/en.txt": TEXTS, "hr/en.txt": TEXTS}, "may be in hr or en"),
         ({"to-do.txt": TEXTS, "news_no.txt": TEXTS}, "has no language"),
         ({"en/train_text.txt": TEXTS, "en/train_labels.txt": TEXTS}, "list of labels"),
         ({"en/text.txt": TEXTS, "en/labels.txt": "a\nb\n"}, "list of labels"),
         ({"en/train_x.txt": TEXTS, "en/train_y.txt": TEXTS}, "has no labels"),
         ({"en/x.txt": TEXTS, "en/y.txt": "a\nb\n" * 10}, "another file's labels"),
+        ({"en/x.txt": TEXTS[:42], "en/y.txt": "a\nb\n" * 3}, "another file's labels"),
     ],
 )
 def test_an_ambiguous_path_is_refused(files, message, save, tmp_path):
@@ -409,6 +425,38 @@ def test_an_ambiguous_path_is_refused(files, message, save, tmp_path):
         save(name, content)
     with pytest.raises(InputError, match=message):
         read(tmp_path)
+
+
+def test_a_class_may_be_named_like_a_language_and_repeat_its_texts(save, tmp_path):
+    save("sport/en.txt", "Goal\n" * 9)
+    save("it/en.txt", "Code\n" * 9)
+    save("clean.pl", "#!/usr/bin/perl\n")
+    assert read(tmp_path) == [("Code", "en", "it")] * 9 + [("Goal", "en", "sport")] * 9
+
+
+def test_a_rare_code_in_a_path_counts_once_it_is_named(save, tmp_path):
+    save("pairs/train.en", "Hi")
+    save("pairs/train.nij", "Halo")
+    pairs, fields = tmp_path / "pairs", ("text", "target", "language")
+    with pytest.raises(InputError, match="only if --languages names it"):
+        read(pairs, None, "translation")
+    found = read(pairs, None, "translation", fields, languages=["en-nij"])
+    assert found == [("Hi", "Halo", "en-nij")]
+    assert read(save("nij.csv", UNLABELLED), languages=["nij"]) == [("Hi", "nij", "a")]
+
+
+@pytest.mark.parametrize(
+    ("name", "direction"),
+    [("en-zh_TW", "en-zh_Hant"), ("fr_CA-es", "fr-es"), ("eng_Latn-hau", "en-ha")],
+)
+def test_a_direction_in_a_path_takes_any_tags(name, direction, save):
+    path = save(f"{name}.tsv", "source\ttarget\na\tb")
+    assert read(path, None, "translation", ["language"]) == [(direction,)]
+
+
+def test_a_file_to_predict_gets_no_language_from_an_everyday_name(save):
+    [row] = read_unlabelled(save("new.txt", "Hi"), "classification", None)
+    assert row.roles["language"] == "und"
 
 
 def test_text_files_beside_tables_are_no_classes(save, tmp_path):
@@ -448,6 +496,22 @@ def test_a_carriage_return_inside_a_line_shifts_no_pair(end, save, tmp_path):
     assert len(read(save("de.txt", TEXTS.replace("\n", "\r")), None, "masked-lm")) == 20
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_line_feed_among_other_line_ends_shifts_no_pair(end, save, tmp_path):
+    def write(code, *odd):
+        ends = ("\n" if n in odd else end for n in range(40))
+        save(f"train.{code}", "".join(f"{n}{mark}" for n, mark in enumerate(ends)))
+
+    write("en", 2, 30)
+    for same in ((), (2, 30)):  # One file alone, or both alike, leave no doubt.
+        write("fr", *same)
+        pairs = read(tmp_path, None, "translation", ("text", "target"))
+        assert pairs == [(str(n), str(n)) for n in range(40)]
+    write("fr", 2, 15)
+    with pytest.raises(InputError, match=r"train.fr, line 16: it ends in LF"):
+        read(tmp_path, None, "translation")
+
+
 def zipped(size):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -469,6 +533,7 @@ def zipped(size):
         ("rows", 5, "a.parquet", parquet([{"a": 1}] * 6)),
         ("rows", 5, "a.json", json.dumps(records([("a", "?", "x")] * 6))),
         ("rows", 5, "a.json", json.dumps({"data": records([("a", "?", "x")] * 6)})),
+        ("rows", 5, "a.json", json.dumps(records([("a", "?", "x")] * 7))[:-9]),
         ("characters in a field", 25, "a.csv", CLEAN),
         ("characters in a field", 25, "a.jsonl", LINES),
         ("characters in a line", 25, "a.csv", CLEAN),
@@ -480,6 +545,19 @@ def test_limits(what, limit, name, content, save, monkeypatch):
     monkeypatch.setitem(LIMITS, what, limit)
     with pytest.raises(InputError, match=f"{name}.* {limit:,} {what.split()[0]}"):
         read(save(name, content))
+
+
+def test_the_rows_of_all_files_are_counted_before_any_is_read(save, monkeypatch):
+    monkeypatch.setitem(LIMITS, "rows", 11)
+    rows = [("a\nb", "?", "x")] * 3
+    save("a.csv", table(rows, delimiter=";"))
+    save("b.json", json.dumps(records(rows)))
+    folder = Path(save("c.parquet", parquet(records(rows)))).parent
+    with pytest.raises(InputError, match="is not a language"):
+        read(folder)
+    save("d.tsv", table(rows, delimiter="\t"))
+    with pytest.raises(InputError, match=r"d\.tsv: more than 11 rows"):
+        read(folder)
 
 
 def test_a_file_at_the_limits_is_read(save, monkeypatch):

@@ -69,6 +69,12 @@ def test_a_bare_code_finds_any_script_and_a_stated_script_only_itself(load):
         load("zh-Hant", languages=["zh-Hans"])
 
 
+def test_an_option_never_finds_another_region(load):
+    assert load("pt-BR", languages=["pt-BR"]) == load("pt", languages=["pt-PT"]) == "pt"
+    with pytest.raises(InputError, match=r"no language 'pt-PT'. It has pt_BR"):
+        load("pt-BR", languages=["pt-PT"])
+
+
 def test_nodes_keep_their_regions_if_the_experiment_names_two(load):
     options = {"languages": ["pt-br", "pt-pt", "ja"], "allow_missing_languages": True}
     assert load("pt-BR,de", **options) == "pt_BR"
@@ -79,4 +85,5 @@ def test_nodes_keep_their_regions_if_the_experiment_names_two(load):
 
 def test_any_code_may_be_the_whole_file_s(load):
     assert load("en", columns="language=nij") == "nij"
+    assert load("en", columns="language=tok") == "tok"
     assert load("en", columns="language=zh-TW") == "zh_Hant"

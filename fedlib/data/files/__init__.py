@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from fedlib.data.examples import Corpus
 from fedlib.data.files.rows import LIMITS, OWN, Cells, Columns, Reader, as_text, check
 from fedlib.data.files.sources import find_sources
-from fedlib.data.files.tables import read_table
-from fedlib.data.files.text import read_plain
+from fedlib.data.files.tables import open_table
+from fedlib.data.files.text import TextFile, read_plain
 from fedlib.data.splits import SPLITTERS
 from fedlib.errors import InputError, explained
 
@@ -42,14 +42,14 @@ def read_rows(
 ) -> Reader:
     """The rows of `data` in their order, not yet split.
 
-    `languages` selects nothing. It gives the directions of aligned text files, and
-    the regions to keep in a language's name.
+    `languages` selects nothing. It gives the directions of aligned text files, the
+    rare codes that a path may hold, and the regions to keep in a language's name.
     """
-    return _read(Reader(Columns(task, columns)), data, languages)
+    return _read(Reader(Columns(task, columns), languages), data)
 
 
 class NewRow(NamedTuple):
-    """What a row gives for roles such as text and client, and its own cells."""
+    """A row to predict: its values by role, such as text, and by column name."""
 
     roles: dict[str, str]
     cells: dict[str, str]
@@ -57,14 +57,14 @@ class NewRow(NamedTuple):
 
 def read_unlabelled(data: str, task: str, columns: str | None) -> list[NewRow]:
     """Every row of `data`, in order, with all its columns. It needs only a text."""
-    reader = _EveryRow(_EveryColumn(task, columns))
+    reader = _UnlabelledReader(_UnlabelledColumns(task, columns))
     _read(reader, data)
     return reader.found
 
 
-def _read(reader: Reader, data: str, languages: Sequence[str] = ()) -> Reader:
-    """Hand the cells of all the files of `data` to `reader`."""
-    plain = []
+def _read(reader: Reader, data: str) -> Reader:
+    """Parse all the files of `data` into `reader`."""
+    plain, tables = [], []
     with explained(f"{data} cannot be read"), ExitStack() as stack:
         before = csv.field_size_limit(LIMITS["characters in a field"])
         stack.callback(csv.field_size_limit, before)
@@ -72,18 +72,22 @@ def _read(reader: Reader, data: str, languages: Sequence[str] = ()) -> Reader:
         if odd := [source.name for source in sources if not source.path.is_file()]:
             raise InputError(f"{odd[0]} is not an ordinary file.")
         check("bytes", sum(s.path.stat().st_size for s in sources), data)
-        for source in sources:
+        for source in sources:  # Count the rows of all, before reading any.
             with explained(f"{source.name} cannot be read"):
-                if file := read_table(source, reader):
-                    plain.append(file)
-        texts = {file.source.path for file in plain}
-        table_folders = {s.path.parent for s in sources if s.path not in texts}
-        read_plain(plain, table_folders, reader, languages)
-        reader.finish(data, languages)
+                file = open_table(source, reader)
+            if isinstance(file, TextFile):
+                plain.append(file)
+            else:
+                tables.append((source, file))
+        for source, read in tables:
+            with explained(f"{source.name} cannot be read"):
+                read()
+        read_plain(plain, {source.path.parent for source, _ in tables}, reader)
+        reader.finish(data)
     return reader
 
 
-class _EveryColumn(Columns):
+class _UnlabelledColumns(Columns):
     fallback_language = "und"
 
     def __init__(self, task: str, columns: str | None) -> None:
@@ -103,7 +107,7 @@ class _EveryColumn(Columns):
         return [] if self.text in found else [self.text]
 
 
-class _EveryRow(Reader):
+class _UnlabelledReader(Reader):
     def __init__(self, columns: Columns) -> None:
         super().__init__(columns)
         self.found: list[NewRow] = []
@@ -122,7 +126,7 @@ class _EveryRow(Reader):
         is_plain = raw and not own
         self.found.append(NewRow(cells, {"text": cells["text"]} if is_plain else own))
 
-    def finish(self, data: str, asked: Sequence[str]) -> None:
+    def finish(self, data: str) -> None:
         if not self.found:
             raise InputError(f"{data} has no rows.")
         for cause, count in (self.dropped + self.unread).items():

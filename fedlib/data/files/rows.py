@@ -1,4 +1,4 @@
-"""Cells from any format become rows: pick their columns, and count what is dropped."""
+"""Turn the cells of any format into rows, and count the rows that are dropped."""
 
 import math
 import re
@@ -20,6 +20,7 @@ REQUIRED = {
 }
 OPTIONAL = ("split", "client", "group")
 _TEXTS = ("text", "source", "target")
+_LANGUAGE = ("lang", "languagecode", "langcode")  # Other names for that column.
 _OPTIONS = ("encoding", "sheet", "subset", "varieties")
 _KEYS = (*REQUIRED["classification"], *REQUIRED["translation"], *OPTIONAL, *_OPTIONS)
 # book/reference/data.md states the same.
@@ -39,8 +40,9 @@ SPLIT_NAMES = {
 # A row's cells by role, or None for a row with nothing in it.
 Cells = Mapping[str, object] | None
 Record = tuple[int, Cells]
-# In Cells, a column that is kept under its own name has this before it.
+# In Cells, this prefix marks a column that is kept under its own name.
 OWN = "="
+RARE = "A rare code in a path counts only if --languages names it."
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PADDING = "\ufeff\u200b" + "".join(c for c in map(chr, range(0x3001)) if c.isspace())
 
@@ -55,7 +57,7 @@ def check(what: str, count: int, where: object) -> None:
 
 
 def fold(name: object) -> str:
-    """Names that differ in case, padding or _ for a space are one name."""
+    """Normalise a column's name, so that case, spaces, _ and - do not matter."""
     plain = unicodedata.normalize("NFKC", "" if name is None else str(name))
     return re.sub(r"[\s_\-\ufeff\u200b]", "", plain.casefold())
 
@@ -77,8 +79,9 @@ class Columns:
             # So is a text column's name, as in source=en; but "src" is not Sardinian.
             named = "" if len(given.get(text, "")) == 3 else given.get(text, "")
             code = valid_tag(given[role]) if role in given else valid_tag(named, False)
-            if code:
-                self.constants[role] = code
+            # As in a cell, a code may be newer than langcodes' list: tok is.
+            if code or re.fullmatch("[a-z]{3}", given.get(role, "")):
+                self.constants[role] = code or given[role]
             if fold(names[role]) == fold(names[text]):
                 names[role] = ""
         self.names = {role: name for role, name in names.items() if name}
@@ -97,7 +100,8 @@ class Columns:
         found = {}
         for role, name in self._folded.items():
             if role not in self.given and name not in names:
-                name = name.replace("language", "lang")
+                aliases = (name.replace("language", other) for other in _LANGUAGE)
+                name = next((alias for alias in aliases if alias in names), name)
             if where and names.count(name) > 1:
                 raise InputError(
                     f"{where}: two columns are named {self.names[role]!r}. Rename one."
@@ -147,7 +151,7 @@ class Columns:
         if "CODE" in example:
             hint = (
                 " CODE is a column, or a code such as en for the whole file. A path "
-                "gives one only as a whole name, as in en.csv or en/train.csv."
+                f"gives one only as a whole name, as in en.csv or en/train.csv. {RARE}"
             )
         for task, roles in REQUIRED.items():
             if task != self.task and {*map(fold, roles)} <= {*map(fold, header)}:
@@ -181,23 +185,25 @@ def _parse(columns: str) -> dict[str, str]:
 
 
 class Reader:
-    """The rows read so far, in order, and an account of everything else."""
+    """Collects the rows in order, and counts what is dropped or skipped."""
 
-    def __init__(self, columns: Columns) -> None:
-        self.columns = columns
+    def __init__(self, columns: Columns, languages: Sequence[str] = ()) -> None:
+        self.columns, self.languages = columns, languages
+        parsed = (readings(code, columns.task == "translation") for code in languages)
+        self.asked_tags = {tag for ways in parsed for way in ways for tag in way}
         self.rows: list[Row] = []
         self.dropped: Counter[str] = Counter()
         self.first_dropped: dict[str, list[str]] = defaultdict(list)
         self.unread: Counter[str] = Counter()
         self.notes: list[str] = []
         self._labels: set[str] = set()
-        self._records = self._bytes = 0
+        self._records = self._bytes = self._counted = 0
 
     def reserve(self, where: str, size: int = 0, rows: int = 0) -> None:
-        """Refuse a file that would pass a limit, before its rows are read."""
-        self._bytes += size
+        """Add a file's bytes and rows to the totals, and refuse it over a limit."""
+        self._bytes, self._counted = self._bytes + size, self._counted + rows
         check("bytes", self._bytes, where)
-        check("rows", self._records + rows, where)
+        check("rows", self._counted, where)
 
     def drop(self, cause: str, where: str) -> None:
         self.dropped[cause] += 1
@@ -205,7 +211,7 @@ class Reader:
             self.first_dropped[cause].append(where)
 
     def skip(self, kind: str, what: str) -> None:
-        """Count a file, sheet or split that may hold rows: a run shows no notes."""
+        """Record that a whole file, sheet or split was not read."""
         self.unread[f"whole {kind}s that were not read"] += 1
         self.notes.append(f"{what} was not read.")
 
@@ -276,7 +282,7 @@ class Reader:
         )
         self.rows.append(row)
 
-    def finish(self, data: str, asked: Sequence[str]) -> None:
+    def finish(self, data: str) -> None:
         """Refuse rows that contradict one another, and name the languages."""
         if not self.rows:
             causes = [f"{c} ({n})" for c, n in (self.dropped + self.unread).items()]
@@ -298,9 +304,7 @@ class Reader:
                     f"in {other.split} at {other.where}. It must stay in one split."
                 )
         found = {name: name.split("-") for name in {row.language for row in self.rows}}
-        ways = (readings(code, self.columns.task == "translation") for code in asked)
-        wanted = [tag for some in ways for way in some for tag in way]
-        names = name_languages({tag for tags in found.values() for tag in tags}, wanted)
+        names = name_languages(set().union(*found.values()), self.asked_tags)
         if "varieties" in self.columns.given:
             names = {tag: parse(tag).name.partition("_")[0] for tag in names}
         renamed = {old: "-".join(names[t] for t in tags) for old, tags in found.items()}
@@ -310,7 +314,7 @@ class Reader:
 
 
 def as_text(cell: object) -> str:
-    """A cell as a spreadsheet shows it: 1.0 is "1", and "null" is a word."""
+    """A cell as text, as a spreadsheet shows it: 1.0 is "1", and "null" stays."""
     if isinstance(cell, bytes):
         cell = cell.decode()
     if isinstance(cell, str):

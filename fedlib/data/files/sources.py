@@ -1,18 +1,19 @@
-"""Find the files of a folder or hub data set, and what their paths say of them."""
+"""Find the data files of a folder or hub data set, and parse their paths."""
 # ruff: noqa: PTH110, PTH111, PTH112  (pathlib raises on a name that is no valid path)
 
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedlib.data.corpora import CORPORA
-from fedlib.data.files.rows import SPLIT_NAMES, Reader, check
-from fedlib.data.languages import valid_tag
+from fedlib.data.files.rows import LIMITS, SPLIT_NAMES, Reader, check
+from fedlib.data.languages import halves, valid_tag
 from fedlib.errors import InputError, explained, suggest
 
 JSON = ("jsonl", "ndjson", "json")
@@ -21,18 +22,20 @@ TABLES = ("csv", "tsv", "tab", "xlsx", "xlsm", *ARROW, *JSON)
 # These hold data too, so they are refused rather than passed over.
 _ARCHIVES = ("zip", "tar", "tgz", "bz2", "xz", "zst", "7z")
 REFUSED = ("xls", "ods", "numbers", "pkl", *_ARCHIVES)
-_SUFFIXES = (*TABLES, *REFUSED, "txt", "text", "gz")
+_SUFFIXES = (*TABLES, *REFUSED, "txt", "text", "tok", "gz")
+# Language codes that, in a path, seldom mean the language.
+_EVERYDAY = {"all", "bak", "bin", "may", "new", "old", "raw", "sms", "src", "tmp"}
 _HIDDEN = (".", "~$", "__MACOSX", "__pycache__")
-_PAPERWORK = re.compile(r"(readme|licen[cs]e|changelog)\b", re.IGNORECASE)
+_DOCUMENTS = re.compile(r"(readme|licen[cs]e|changelog)\b", re.IGNORECASE)
 _NOT_DATA = re.compile(
     r".*\.(md|py|sh|ipynb)|thumbs\.db|desktop\.ini"
     r"|(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow",
     re.IGNORECASE,
 )
-# What fedlib writes beside a run's claim, whatever else the claim lists.
-_OF_A_RUN = ("result.json", "outcomes.json", "timings.json", "model", "checkpoints")
-# Files of fedlib's, each known by its keys.
-_MARKS = {
+# What every run writes, besides the files that its experiment.json lists.
+_RUN_OUTPUTS = ("result.json", "outcomes.json", "timings.json", "model", "checkpoints")
+# A JSON file of this name is a run's own if it has these keys.
+_RUN_KEYS = {
     "experiment.json": {"format", "config", "data_digest"},
     "comparison.json": {"format", "metric", "clients"},
     "origin.json": {"format", "command", "commit"},
@@ -40,7 +43,7 @@ _MARKS = {
 
 
 class Layout(NamedTuple):
-    """The parts of a path: `others` are those that are no language or split."""
+    """A parsed path. `others` are its parts that are no language or split."""
 
     split: str = ""
     direction: tuple[str, ...] = ()
@@ -48,7 +51,7 @@ class Layout(NamedTuple):
     others: tuple[str, ...] = ()
 
     def implied(self) -> dict[str, str]:
-        """What the path gives a table that has no such columns."""
+        """The language, direction and split to use where a table lacks the column."""
         ends = ("source_language", "target_language")
         roles = dict(zip(ends, self.direction, strict=False))
         if len(set(self.languages)) == 1:
@@ -57,7 +60,7 @@ class Layout(NamedTuple):
 
 
 class Source(NamedTuple):
-    """A file, its name in messages, and the names behind its columns' numbers."""
+    """A data file, its name in messages, and the class names of numbered labels."""
 
     path: Path
     name: str
@@ -69,8 +72,14 @@ class Source(NamedTuple):
         return _suffix(self.path)
 
 
-def layout_of(parts: Iterable[str]) -> Layout:
-    """Sort folders' names, and the parts of a file's name between its dots.
+def _is_language(word: str, named: Collection[str] = ()) -> bool:
+    """Whether a part of a path is a common language, or one of those `named`."""
+    word = word.lower()
+    return word in named or (word not in _EVERYDAY and bool(valid_tag(word, False)))
+
+
+def layout_of(parts: Iterable[str], named: Collection[str] = ()) -> Layout:
+    """Parse the folders of a path, and the parts of its file's name between dots.
 
     A language or direction must be a whole part, but for a split's name beside it.
     """
@@ -78,18 +87,23 @@ def layout_of(parts: Iterable[str]) -> Layout:
     for part in (re.sub(r"-\d+-of-\d+.*", "", part) for part in parts):
         words = re.split(r"[-_ ]", part)
         if found := [word for word in words if word.lower() in SPLIT_NAMES]:
-            split = SPLIT_NAMES[found[0].lower()]
-            words.remove(found[0])
-        is_pair = list(map(len, words)) == [2, 2] and words[1].islower()
-        if is_pair and all(valid_tag(word, rare=False) for word in words):
-            direction = tuple(map(str.lower, words))
-        elif valid_tag("-".join(words), rare=False):
-            languages.append("-".join(words))
+            # `Reader` refuses train/blood_test.csv, whose split is then "train/test".
+            new = SPLIT_NAMES[found[0].lower()]
+            split = f"{split}/{new}" if words[1:] and split not in ("", new) else new
+            if words[0].lower() != "my" or "my" in named:  # my_test is not Burmese.
+                words.remove(found[0])
+        name = "-".join(words)
+        ways = halves(name if found else part)
+        pairs = [way for way in ways if all(_is_language(end, named) for end in way)]
+        if pairs and (name.islower() or not _is_language(name)):  # fr-CA is no pair.
+            direction = tuple(map(str.lower, pairs[0]))
+        elif _is_language(name, named):
+            languages.append(name)
         elif words:
             others.append(part)
-    if sure := [word for word in languages if len(word) != 3]:  # en/may.csv is English.
+    if sure := [word for word in languages if len(word) != 3]:  # en/war.csv is English.
         languages, others = sure, others + [w for w in languages if len(w) == 3]
-    elif not languages and valid_tag("-".join(direction), rare=False):
+    elif not languages and _is_language("-".join(direction)):
         languages = ["-".join(direction)]  # Such as pt-br.
     return Layout(split, direction, tuple(languages), tuple(others))
 
@@ -103,7 +117,7 @@ def name_parts(path: Path) -> list[str]:
 
 
 def _suffix(path: Path) -> str:
-    """Such as csv for a.CSV.gz, and gz only where there is no other."""
+    """The format's suffix: csv for a.CSV.gz, and gz only where there is no other."""
     name = path.name.lower()
     return Path(name.removesuffix(".gz")).suffix[1:] or "gz" * name.endswith(".gz")
 
@@ -115,9 +129,10 @@ def find_sources(data: str, reader: Reader) -> list[Source]:
         sources = _data_files(path, _walk(path), reader)
         return _by_card(path, sources, _local_card(path), reader)
     if data and os.path.exists(path):
-        # Alone, test.csv is not a test set, and may.csv is not in Malay.
-        layout = layout_of(name_parts(path))._replace(split="")
-        if re.match(r"\w{3}\.", path.name) and _suffix(path) in TABLES:
+        # Alone, test.csv is not a test set, and cat.csv is not in Catalan.
+        layout = layout_of(name_parts(path), reader.asked_tags)._replace(split="")
+        code = re.match(r"(\w{3})\.", path.name)
+        if code and code[1] not in reader.asked_tags and _suffix(path) in TABLES:
             layout = layout._replace(languages=())
         return [Source(path, str(path), layout)]
     if word := re.fullmatch(r"([\w-]*)(=.*)?", data):
@@ -145,19 +160,20 @@ def _walk(root: Path) -> Iterator[Path]:
         seen.add(real)
         ours = _outputs_in(real)
         folders[:] = sorted(n for n in {*folders} - ours if not n.startswith(_HIDDEN))
-        of_a_run = real.name == "logs" and (real.parent / ".fedlib.lock").exists()
+        is_logs = real.name == "logs" and (real.parent / ".fedlib.lock").exists()
         for name in sorted({*files} - ours):
-            if not (of_a_run and name.endswith(".log")):
+            if not (is_logs and name.endswith(".log")):
                 yield Path(parent, name).relative_to(root)
 
 
 def _outputs_in(folder: Path) -> set[str]:
     """The names that a run has written in `folder`, which may hold data as well."""
-    ours = {n for n, keys in _MARKS.items() if keys <= _json(folder / n).keys()}
+    ours = {n for n, keys in _RUN_KEYS.items() if keys <= _json(folder / n).keys()}
     if "experiment.json" in ours:
-        claim = _json(folder / "experiment.json")
-        ours |= {*_OF_A_RUN, *(name.split("/")[0] for name in claim.get("files", ()))}
-        if claim["config"].get("task") == "translation":
+        manifest = _json(folder / "experiment.json")
+        listed = (name.split("/")[0] for name in manifest.get("files", ()))
+        ours.update(_RUN_OUTPUTS, listed)
+        if manifest["config"].get("task") == "translation":
             ours |= {"hypotheses", "references"}
     return ours
 
@@ -171,40 +187,35 @@ def _json(path: Path) -> dict[str, Any]:
 
 def _data_files(root: Path, files: Iterable[Path], reader: Reader) -> list[Source]:
     """The data among the files under `root`, in order of name."""
-    sources = []
-    for count, file in enumerate(files, 1):
-        check("files", count, root)
+    files, sources = list(islice(files, LIMITS["files"] + 1)), []
+    check("files", len(files), root)
+    # Beside hau/, the folder nij/ is a language too. Beside en/, it may be any word.
+    folders = {file.parent for file in files if len(file.parent.name) == 3}
+    parents = {folder.parent for folder in folders if _is_language(folder.name)}
+    codes = {folder.name.lower() for folder in folders if folder.parent in parents}
+    named = reader.asked_tags | set(filter(valid_tag, codes - _EVERYDAY))
+    for file in files:
         if any(part.startswith(_HIDDEN) for part in file.parts):
             continue
-        layout = layout_of([*file.parent.parts, *name_parts(file)])
+        layout = layout_of([*file.parent.parts, *name_parts(file)], named)
         suffix = _suffix(file)
-        is_named = suffix in SPLIT_NAMES or valid_tag(suffix, rare=False)
+        is_named = suffix in SPLIT_NAMES or _is_language(suffix, named)
         is_data = suffix in _SUFFIXES or (is_named if suffix else layout.languages)
         # But licence-plates.csv is a table, and en/licence.txt may be a class.
-        paperwork = _PAPERWORK.match(file.name) and suffix not in TABLES
-        if _NOT_DATA.fullmatch(file.name) or (paperwork and not layout.languages):
+        is_doc = _DOCUMENTS.match(file.name) and suffix not in TABLES
+        if _NOT_DATA.fullmatch(file.name) or (is_doc and not layout.languages):
             reader.notes.append(f"{root / file} was not read.")
-        elif paperwork or not is_data:
+        elif is_doc or not is_data:
             reader.skip("file", str(root / file))
         else:
             sources.append(Source(root / file, str(root / file), layout))
     if not sources:
-        raise InputError(f"{root} holds no tables or text files.")
-    # Beside hau/ and yor/, the folder nij/ is a language, though raw/ alone is not.
-    beside = {
-        s.path.parent.parent for s in sources if valid_tag(s.path.parent.name, False)
-    }
-    for at, (path, _, layout, _) in enumerate(sources):
-        code, others = path.parent.name, layout.others
-        if path.parent.parent in beside and valid_tag(code) and code in others:
-            others = tuple(part for part in others if part != code)
-            layout = layout._replace(languages=(code, *layout.languages), others=others)
-            sources[at] = sources[at]._replace(layout=layout)
+        raise InputError(f"{root} has no tables, nor files like en.txt or train.en.")
     return sorted(sources, key=lambda source: source.path)
 
 
 def _from_hub(name: str, reader: Reader) -> list[Source]:
-    """Fetch only the data files, to read them as local ones. So none of its code runs.
+    """Download only the data files of a hub data set, so that none of its code runs.
 
     `datasets.load_dataset` loses the language in a path, pads short rows in silence,
     and refuses a data set that has a script or two formats.
@@ -255,7 +266,7 @@ def _by_card(
     configs = {c["config_name"]: c for c in (card or {}).get("configs") or ()}
     infos, chosen = DatasetInfosDict.from_dataset_card_data(card) if card else {}, []
     for subset in _subsets(root, configs, asked):
-        config, named = configs.get(subset, {}), layout_of([subset])
+        config, named = configs.get(subset, {}), layout_of([subset], reader.asked_tags)
         features = getattr(infos.get(subset), "features", None) or {}
         classes = {k: f.names for k, f in features.items() if hasattr(f, "names")}
         splits = sanitize_patterns(config.get("data_files", "**"))

@@ -5,8 +5,9 @@ import json
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -24,8 +25,8 @@ _WRAPPER = re.compile(r'\{[^\[\]]*?"\s*:\s*\[(?=\s*\{)')  # {"data": [{
 _DECODER = json.JSONDecoder(object_pairs_hook=tuple, strict=False)
 
 
-def read_table(source: Source, reader: Reader) -> TextFile | None:
-    """Read a table. A file of plain text is handed back, to be read with its like."""
+def open_table(source: Source, reader: Reader) -> Callable[[], None] | TextFile:
+    """Count a table's rows and return the call that reads them, or a plain file."""
     suffix, columns = source.suffix, reader.columns
     with source.path.open("rb") as opened:
         start = opened.read(8)
@@ -35,27 +36,26 @@ def read_table(source: Source, reader: Reader) -> TextFile | None:
             "Unpack it, or save it as xlsx, CSV, JSON Lines or Parquet."
         )
     if start.startswith(b"PK\x03\x04"):
-        _read_workbook(source, reader)
-    elif start.startswith(b"PAR1") or suffix in ARROW:
-        _read_arrow(source, reader, start)
-    else:
-        file = TextFile(source, columns.given.get("encoding"))
-        reader.reserve(file.name, file.size)
-        if not file.size:
-            raise InputError(f"{file.name} is empty.")
-        if not file.encoding.startswith("utf-8"):
-            reader.notes.append(f"{file.name} was read as {file.encoding}.")
-        if suffix in JSON or re.match(rb'\[?\s*\{\s*"', start):
-            _read_json(file, reader)
-            return None
-        header = _find_header(file, columns)
-        found = columns.match(header.cells)
-        # A sentence may hold the word "text" between commas, or a tab.
-        is_table = len(found) > (header.delimiter != "\t") or columns.positions
-        if not (is_table or suffix in TABLES or found.keys() & columns.given.keys()):
-            return file
-        _read_delimited(file, header, reader)
-    return None
+        return partial(_read_workbook, source, reader)
+    if start.startswith(b"PAR1") or suffix in ARROW:
+        reader.reserve(source.name, *_arrow_size(source))
+        return partial(_read_arrow, source, reader, start)
+    file = TextFile(source, columns.given.get("encoding"))
+    reader.reserve(file.name, file.size)
+    if not file.size:
+        raise InputError(f"{file.name} is empty.")
+    if not file.encoding.startswith("utf-8"):
+        reader.notes.append(f"{file.name} was read as {file.encoding}.")
+    if suffix in JSON or re.match(rb'\[?\s*\{\s*"', start):
+        return partial(_read_json, file, _json_values(file, reader), reader)
+    header = _find_header(file, columns)
+    found = columns.match(header.cells)
+    # A sentence may hold the word "text" between commas, or a tab.
+    is_table = len(found) > (header.delimiter != "\t") or columns.positions
+    if not (is_table or suffix in TABLES or found.keys() & columns.given.keys()):
+        return file
+    reader.reserve(file.name, rows=_count_records(file, header) - header.above - 1)
+    return partial(_read_delimited, file, header, reader)
 
 
 def _read_grid(
@@ -101,7 +101,7 @@ class _Header(NamedTuple):
 
 
 def _find_header(file: TextFile, columns: Columns) -> _Header:
-    """The line and delimiter that give most of the columns wanted."""
+    """Find the header: the line and delimiter that give the most wanted columns."""
     lines = list(islice(file.lines(), _HEADER_ROWS))
     stated = re.fullmatch(r'"?sep=([^"\n])"?\W*', lines[0], re.I) if lines else None
     options = [
@@ -127,12 +127,17 @@ def _first_record(lines: list[str], delimiter: str) -> list[str]:
     return []
 
 
+def _count_records(file: TextFile, header: _Header) -> int:
+    """The lines of a CSV file, without the line breaks that are inside quotes."""
+    if not file.has_quotes:
+        return file.line_ends
+    rows = csv.reader(file.lines(), delimiter=header.delimiter, skipinitialspace=True)
+    with suppress(csv.Error):  # Reading it gives the line and the cause.
+        return sum(1 for _ in islice(rows, LIMITS["rows"] + _HEADER_ROWS + 1))
+    return 0
+
+
 def _read_delimited(file: TextFile, header: _Header, reader: Reader) -> None:
-    count = file.line_ends
-    if count > LIMITS["rows"] and file.has_quotes:  # Some may be inside a field.
-        records = islice(csv.reader(file.lines()), LIMITS["rows"] + _HEADER_ROWS + 1)
-        count = sum(1 for _ in records)
-    reader.reserve(file.name, rows=count - header.above - 1)
     lines = enumerate(islice(file.lines(), header.above), 1)
     titles = [(n, _first_record([line], header.delimiter)) for n, line in lines]
     rows, top = chain(titles, _csv_rows(file, header)), (header.above + 1, header.cells)
@@ -141,7 +146,7 @@ def _read_delimited(file: TextFile, header: _Header, reader: Reader) -> None:
 
 
 def _csv_rows(file: TextFile, header: _Header) -> Iterator[Numbered]:
-    """Every row may end in a spare delimiter. If only some do, cells have shifted.
+    """Parse CSV rows, and refuse one whose number of fields differs from the rest.
 
     pandas and pyarrow join two rows at a stray quote, or refuse it with no line.
     """
@@ -179,7 +184,7 @@ def _csv_rows(file: TextFile, header: _Header) -> Iterator[Numbered]:
 
 
 def _quotes_are_text(file: TextFile, header: _Header) -> bool:
-    """Spreadsheets quote TSV and scripts do not: then every line is a whole row."""
+    """Whether this is a TSV file written without quoting, as scripts write them."""
     if header.delimiter != "\t":
         return False
     stray = False
@@ -192,13 +197,15 @@ def _quotes_are_text(file: TextFile, header: _Header) -> bool:
     return stray
 
 
-def _read_json(file: TextFile, reader: Reader) -> None:
+def _read_json(
+    file: TextFile, values: Iterable[tuple[int, Any]], reader: Reader
+) -> None:
     place, implied = f"{file.name}, line", file.source.layout.implied()
     matched: dict[tuple[str, ...], dict[str, int]] = {}
     keys: dict[str, None] = {}
 
     def records() -> Iterator[Record]:
-        for number, value in _json_values(file, reader):
+        for number, value in values:
             if value is not None and not isinstance(value, tuple):
                 raise InputError(f"{place} {number}: a row must be a JSON object.")
             if not (pairs := list(_flatten(value or ()))):
@@ -219,7 +226,7 @@ def _read_json(file: TextFile, reader: Reader) -> None:
 
 
 def _flatten(pairs: tuple[Any, ...], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """{"meta": {"lang": ...}} has the column meta.lang; a hub's translation has en."""
+    """Give nested keys names such as meta.lang. translation.en is plain en."""
     for key, value in pairs:
         if isinstance(value, tuple):
             inner = "" if key == "translation" else f"{prefix}{key}."
@@ -235,21 +242,21 @@ def _json_values(file: TextFile, reader: Reader) -> Iterator[tuple[int, Any]]:
     is_row = first.startswith("{") and not first.endswith(("{", "["))
     if is_row and rest and (rest.startswith("{") or not _WRAPPER.match(first)):
         reader.reserve(file.name, rows=file.line_ends)
-        for number, line in enumerate(file.lines(), 1):
-            yield from _sequence(line.strip() or "null", 0, number, file.name)
-        return
+        lines = enumerate((line.strip() or "null" for line in file.plain_lines()), 1)
+        return (pair for n, line in lines for pair in _sequence(line, 0, n, file.name))
     text = file.read()
     start = len(text) - len(text.lstrip())
     wrapper = _WRAPPER.match(text, start)
     opening = wrapper.end() if wrapper else start + text.startswith("[", start)
-    if opening > start and text.count("{") > LIMITS["rows"]:  # Count without keeping.
-        counter = json.JSONDecoder(object_pairs_hook=len, strict=False)
-        listed: list[int] = []
-        with suppress(ValueError, RecursionError):
-            listed, _ = counter.raw_decode(text, opening - 1)
-        reader.reserve(file.name, rows=len(listed))
     closing = "" if opening == start else r"\][^\[\]]*\}\s*" if wrapper else r"\]\s*"
-    yield from _sequence(text, opening, 1, file.name, closing)
+    values = partial(_sequence, text, opening, 1, file.name, closing)
+    try:  # A valid list is counted in one call, without keeping its objects.
+        counter = json.JSONDecoder(object_pairs_hook=len, strict=False)
+        count = len(counter.raw_decode(text, opening - 1)[0])
+    except (ValueError, RecursionError):
+        count = sum(1 for _ in islice(values(), LIMITS["rows"] + 1))
+    reader.reserve(file.name, rows=count)
+    return values()
 
 
 def _sequence(
@@ -296,21 +303,21 @@ def _choose_sheets(sheets: list[Any], name: str, reader: Reader) -> dict[Any, Nu
     match, asked = reader.columns.match, reader.columns.given.get("sheet")
     headers, take_all = {}, asked in (None, "*")
 
-    def likeness(row: Numbered) -> tuple[int, bool]:
+    def header_score(row: Numbered) -> tuple[int, bool]:
         return len(match(row[1])), sum(map(bool, row[1])) > 1
 
     for sheet in sheets:
         is_shown = sheet.sheet_state == "visible"
         if fold(sheet.title) == fold(asked) or (take_all and is_shown):
             top = islice(_sheet_rows(sheet), _HEADER_ROWS)
-            headers[sheet] = max(top, key=likeness, default=(1, []))
+            headers[sheet] = max(top, key=header_score, default=(1, []))
     if not headers:
         titles = ", ".join(repr(sheet.title) for sheet in sheets)
         raise InputError(f"{name} has no sheet {asked!r}. It has {titles}.")
-    # Sheets of notes have no text column. If none has one, the likeliest is explained.
+    # If no sheet has a text column, take the likeliest, for a message about it.
     text = reader.columns.text
     chosen = [sheet for sheet, (_, cells) in headers.items() if text in match(cells)]
-    chosen = chosen or [max(headers, key=lambda sheet: likeness(headers[sheet]))]
+    chosen = chosen or [max(headers, key=lambda sheet: header_score(headers[sheet]))]
     if chosen[1:] and not asked and any(layout_of([s.title]).others for s in chosen):
         titles = ", ".join(repr(sheet.title) for sheet in chosen)
         raise InputError(
@@ -338,6 +345,17 @@ def _sheet_rows(sheet: Any) -> Iterator[Numbered]:
             last = number
 
 
+def _arrow_size(source: Source) -> tuple[int, int]:
+    """The unpacked bytes of a Parquet or Arrow file, and its rows if it states them."""
+    from pyarrow.parquet import read_metadata
+
+    if source.path.suffix == ".arrow":
+        return source.path.stat().st_size, 0
+    about = read_metadata(source.path)
+    groups = map(about.row_group, range(about.num_row_groups))
+    return sum(group.total_byte_size for group in groups), about.num_rows
+
+
 def _read_arrow(source: Source, reader: Reader, start: bytes) -> None:
     """Parquet, and the Arrow files that `datasets` saves."""
     import pyarrow as pa
@@ -345,17 +363,14 @@ def _read_arrow(source: Source, reader: Reader, start: bytes) -> None:
 
     path, name, implied = source.path, source.name, source.layout.implied()
     if parquet := path.suffix != ".arrow" and ParquetFile(path):
-        about, schema = parquet.metadata, parquet.schema_arrow
-        groups = map(about.row_group, range(about.num_row_groups))
-        reader.reserve(name, sum(g.total_byte_size for g in groups), about.num_rows)
-    else:
-        reader.reserve(name, path.stat().st_size)
-        if start.startswith(b"ARROW1"):
-            stored = pa.ipc.open_file(path)
-            batches = map(stored.get_batch, range(stored.num_record_batches))
-        else:
-            stored = batches = pa.ipc.open_stream(path)
+        schema = parquet.schema_arrow
+    elif start.startswith(b"ARROW1"):
+        stored = pa.ipc.open_file(path)
+        batches = map(stored.get_batch, range(stored.num_record_batches))
         schema = stored.schema
+    else:
+        batches = pa.ipc.open_stream(path)
+        schema = batches.schema
     flat = schema.empty_table().flatten().column_names
     header = [column.removeprefix("translation.") for column in flat]
     columns = reader.columns.require(header, implied, name)

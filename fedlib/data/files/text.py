@@ -1,4 +1,4 @@
-"""Text files: their bytes as lines, and plain ones, a text a line, as rows."""
+"""Decode text files, and read plain ones, which hold one text on each line."""
 
 import gzip
 import io
@@ -10,26 +10,29 @@ from itertools import islice, permutations
 from pathlib import Path
 from typing import Any
 
-from fedlib.data.files.rows import LIMITS, SPLIT_NAMES, Reader, Record, check
+from fedlib.data.files.rows import LIMITS, RARE, SPLIT_NAMES, Reader, Record, check
 from fedlib.data.files.sources import Layout, Source, layout_of, name_parts
 from fedlib.data.languages import as_tag, find
 from fedlib.errors import InputError
 
-# With every encoding that chardet knows, short English is taken for rare ones.
+# chardet chooses among these. Given all it knows, it misreads short English files.
 _ENCODINGS = """
 utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253 cp1254
-cp1255 cp1256 cp1257 cp874 cp932 euc-jp gb18030 big5 cp949 iso8859-2 iso8859-5
-iso8859-7 iso8859-15 koi8-r cp866 cp850 mac-roman
+cp1255 cp1256 cp1257 cp1258 cp874 cp932 euc-jp gb18030 big5 cp949 iso8859-2 iso8859-3
+iso8859-5 iso8859-6 iso8859-7 iso8859-13 iso8859-15 koi8-r koi8-u cp866 cp850 mac-roman
+mac-cyrillic
 """
+# These win a near tie, or chardet would read "£20" in English as DOS's "ú20".
+_WESTERN, _NEAR_TIE = ("cp1252", "iso8859-15"), 0.02
 _CHUNK = 2**20
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _ADVICE = "Save it as UTF-8, or state its encoding, as in --columns encoding=cp1250."
 _LABEL_LIST = re.compile(r"(\b|_)(labels?|classes|categories|tags)(\b|_)", re.I)
-_ONE_TABLE = "Put texts and labels in one table, or remove it from the folder."
+_LABEL_HINT = "Put texts and labels in one table, or remove it from the folder."
 
 
 class TextFile:
-    """A text file, perhaps gzipped, that is read afresh and never whole in memory."""
+    """A text file, perhaps gzipped, that is opened anew for each pass over it."""
 
     def __init__(self, source: Source, stated: str | None) -> None:
         self.source, self.name, self.size = source, source.name, 0
@@ -41,10 +44,13 @@ class TextFile:
                 self.size += len(chunk)
                 check("bytes", self.size, self.name)
                 self.has_quotes |= b'"' in chunk
-                if len(sample) < 1000 and _is_telling(chunk):
-                    sample += filter(_is_telling, chunk.splitlines(keepends=True))
+                if len(sample) < 1000 and _is_not_ascii(chunk):
+                    sample += filter(_is_not_ascii, chunk.splitlines(keepends=True))
         self.encoding = _encoding_of(sample, stated)
-        self.feeds, self.line_ends = self._count_line_ends()
+        self.lfs, self.crs = self._count_line_ends()
+        # Where lines end in LF, a lone CR ends none: it would shift an alignment.
+        self._newline = "\n" if self.lfs > max(1, self.crs / 10) else ""
+        self.line_ends = self.lfs if self._newline else max(self.lfs, self.crs)
 
     def lines(self, newline: str | None = None) -> Iterator[str]:
         """The lines, which end at `newline`, or at any of LF, CRLF and CR."""
@@ -53,12 +59,12 @@ class TextFile:
             for n, line in enumerate(iter(partial(file.readline, longest + 1), ""), 1):
                 if len(line) > longest:
                     check("characters in a line", len(line), f"{self.name}, line {n}")
-                # Files that were joined keep their marks, and DOS ends one with Ctrl-Z.
+                # Files that were joined keep their BOMs, and DOS ends one with Ctrl-Z.
                 yield line.lstrip("\ufeff").removesuffix("\x1a")
 
     def plain_lines(self) -> Iterator[str]:
-        """Where lines end in LF, a CR ends none: it would shift an alignment."""
-        return self.lines("\n" if self.feeds > 1 else None)
+        """The lines of a file that has no quoting, each with the end that it has."""
+        return self.lines(self._newline)
 
     def read(self, size: int = -1) -> str:
         """The text, or its first `size` characters, however long its lines."""
@@ -74,17 +80,17 @@ class TextFile:
         return (gzip.open if is_packed else open)(self.source.path, "rb")
 
     def _count_line_ends(self) -> tuple[int, int]:
-        """The LFs, and the LFs or CRs if those are more. What is no text is refused."""
-        feeds = returns = 0
+        """Count the LFs and the CRs, and refuse bytes that are not text."""
+        lfs = crs = 0
         try:
             with self._text("") as file:
                 while chunk := file.read(_CHUNK):
                     is_plain = chunk.isascii() and "\0" not in chunk
                     fault = None if is_plain else _NOT_TEXT.search(chunk)
-                    feeds += chunk.count("\n", 0, fault and fault.start())
-                    returns += chunk.count("\r", 0, fault and fault.start())
+                    lfs += chunk.count("\n", 0, fault and fault.start())
+                    crs += chunk.count("\r", 0, fault and fault.start())
                     if fault:
-                        where = f"{self.name}, line {(feeds or returns) + 1}"
+                        where = f"{self.name}, line {(lfs or crs) + 1}"
                         what = "a NUL character, which is " * (fault[0] == "\0")
                         raise InputError(
                             f"{where}: {what}not text in {self.encoding}. {_ADVICE}"
@@ -95,69 +101,50 @@ class TextFile:
         except LookupError:
             cause = f"Unknown encoding {self.encoding!r}. Try cp1252."
             raise InputError(cause) from None
-        return feeds, feeds if feeds > 1 else max(feeds, returns)
+        return lfs, crs
 
 
 def _encoding_of(lines: Sequence[bytes], stated: str | None) -> str:
-    """What a byte-order mark says, or else the user, or else chardet."""
-    from chardet import detect
+    """The encoding that a byte-order mark gives, or else the user, or else chardet."""
+    from chardet import detect_all
 
     raw, known = b"".join(lines), _ENCODINGS.split()
-    guess = detect(raw, include_encodings=known, compat_names=False)
-    found = guess["encoding"] or "utf-8"
+    if re.search(rb"[\x80-\x9f]", raw):  # ISO-8859 has only control codes there.
+        known = [name for name in known if not name.startswith("iso")]
+    ranked = detect_all(raw, True, include_encodings=known, compat_names=False)
+    least = ranked[0]["confidence"] - _NEAR_TIE
+    near = (g for g in ranked if g["encoding"] in _WESTERN and g["confidence"] > least)
+    found = next(near, ranked[0])["encoding"] or "utf-8"
     if stated and found not in ("utf-8-sig", "utf-16", "utf-32"):
         return stated
-    # Few lines are UTF-8 by chance. Among many, the others are refused, not misread.
+    # If over a fifth of the lines are valid UTF-8, the rest are faults to be refused.
     intact = sum("\ufffd" not in line.decode(errors="replace") for line in lines)
     return "utf-8" if "utf" not in found and intact > len(lines) / 5 else found
 
 
-def _is_telling(raw: bytes) -> bool:
+def _is_not_ascii(raw: bytes) -> bool:
     return not raw.isascii() or b"\0" in raw
 
 
 def read_plain(
-    files: Sequence[TextFile],
-    table_folders: Collection[Path],
-    reader: Reader,
-    asked: Sequence[str],
+    files: Sequence[TextFile], table_folders: Collection[Path], reader: Reader
 ) -> None:
     """Read files of a text a line, whose paths give the language, split and class."""
-    # Files by all that their paths say but the language: these may be aligned.
-    sets: dict[Layout, dict[TextFile, str]] = defaultdict(dict)
-    stated = reader.columns.constants.get("language", reader.columns.fallback_language)
-    for file in files:
-        if table_folders and _is_note(file.source, table_folders):
-            reader.skip("file", file.name)
-            continue
-        reader.reserve(file.name, rows=file.line_ends)
-        split, direction, languages, others = file.source.layout
-        language, *rest = languages or [stated]
-        if not language:
-            raise InputError(
-                f"{file.name} has no header with the columns needed, and as plain text "
-                "it has no language. Name it like en.txt or news.en.txt, or use "
-                "--columns language=en."
-            )
-        if len(files) > 1 and _LABEL_LIST.search(file.source.path.name):
-            cause = f"{file.name} is named like a list of labels"
-            raise InputError(f"{cause}. {_ONE_TABLE}")
-        direction = () if language == "-".join(direction) else direction  # pt-br.txt
-        layout = Layout(split, direction, (), (*others, *rest))
-        sets[layout][file] = str(as_tag(language))
+    sets, task = _group_files(files, table_folders, reader), reader.columns.task
+    if task == "classification":
+        _refuse_label_files([file for members in sets.values() for file in members])
     for layout, members in sets.items():
-        if reader.columns.task == "translation":
-            _read_pairs(members, layout, reader, asked)
+        if task == "translation":
+            _read_pairs(members, layout, reader)
             continue
-        reader.reserve(next(iter(members)).name, rows=sum(f.line_ends for f in members))
         is_aligned = len(members) > 1 and len(set(_lengths(members).values())) == 1
         for file, language in members.items():
             implied = {"split": layout.split, "language": language}
-            if reader.columns.task == "classification":
+            if task == "classification":
                 implied["label"] = _label(file, layout.others, files)
             records = _records({"text": file}, layout if is_aligned else None)
             reader.add(f"{file.name}, line", records, implied, {})
-    if sets and asked and not (reader.rows or reader.dropped):
+    if sets and (asked := reader.languages) and not (reader.rows or reader.dropped):
         found = sorted({tag for members in sets.values() for tag in members.values()})
         raise InputError(
             f"The files are in {', '.join(found)}, and give no {' or '.join(asked)}. "
@@ -165,8 +152,47 @@ def read_plain(
         )
 
 
+def _group_files(
+    files: Sequence[TextFile], table_folders: Collection[Path], reader: Reader
+) -> dict[Layout, dict[TextFile, str]]:
+    """Each file's language, in sets whose paths differ only in that language."""
+    sets: dict[Layout, dict[TextFile, str]] = defaultdict(dict)
+    stated = reader.columns.constants.get("language", reader.columns.fallback_language)
+    # Beside en/sport.txt, en/it.txt is in English.
+    in_paths = ({*file.source.layout.languages} for file in files)
+    sure = reader.asked_tags.union([stated], *(s for s in in_paths if len(s) == 1))
+    for file in files:
+        is_script = file.read(3) == "#!/"  # Such as clean.pl, which is not Polish.
+        if is_script or (table_folders and _is_note(file.source, table_folders)):
+            reader.skip("file", file.name)
+            continue
+        if reader.columns.task != "translation":
+            reader.reserve(file.name, rows=file.line_ends)
+        split, direction, languages, others = file.source.layout
+        meant = {file.source.suffix} & {*languages} or sure & {*languages}
+        language, *rest = sorted(languages, key=lambda n: n not in meant) or [stated]
+        if not language:
+            raise InputError(
+                f"{file.name} has no header with the columns needed, and as plain text "
+                "it has no language. Name it like en.txt or news.en.txt, or use "
+                f"--columns language=en. {RARE}"
+            )
+        if {*rest} - {language} and len(meant) != 1:
+            raise InputError(
+                f"{file.name} may be in {' or '.join(languages)}. Rename the part that "
+                "is no language, or give the language with --languages."
+            )
+        if len(files) > 1 and _LABEL_LIST.search(file.source.path.name):
+            cause = f"{file.name} is named like a list of labels"
+            raise InputError(f"{cause}. {_LABEL_HINT}")
+        direction = () if language == "-".join(direction) else direction  # pt-br.txt
+        layout = Layout(split, direction, (), (*others, *rest))
+        sets[layout][file] = str(as_tag(language))
+    return sets
+
+
 def _is_note(source: Source, table_folders: Collection[Path]) -> bool:
-    """Among tables, a text file needs a language; right beside them, in its name."""
+    """Whether a text file among tables is a note or label list, and so no data."""
     path, layout = source.path, source.layout
     if not layout.languages or _LABEL_LIST.search(path.name):
         return True
@@ -175,28 +201,27 @@ def _is_note(source: Source, table_folders: Collection[Path]) -> bool:
 
 
 def _read_pairs(
-    members: Mapping[TextFile, str],
-    layout: Layout,
-    reader: Reader,
-    asked: Sequence[str],
+    members: Mapping[TextFile, str], layout: Layout, reader: Reader
 ) -> None:
-    """Aligned files, in the directions asked for, or stated, or else from English."""
+    """Read aligned files in the directions asked for or stated, or from English."""
     files, first = {tag: file for file, tag in members.items()}, next(iter(members))
     if len(files) < max(len(members), 2):
         raise InputError(
             f"{first.name}: translation needs a table, or one aligned file for each "
-            "language, such as en.txt and fr.txt."
+            f"language, such as en.txt and fr.txt. {RARE}"
         )
     known = ["-".join(pair) for pair in permutations(files, 2)]
     stated = layout.implied() | reader.columns.constants
     start, end = stated.get("source_language", "en"), stated.get("target_language")
     usual = [f"{start}-{tag}" for tag in ([end] if end else files)]
+    asked = reader.languages
     wanted = {name for code in asked or usual for name in find(code, known, True)}
     if not wanted and not asked:
         raise InputError(
             f"{first.name}: which of {', '.join(files)} is the source? "
             "Give the directions with --languages, as in de-fr."
         )
+    reader.reserve(first.name, rows=first.line_ends * len(wanted))
     lengths = _lengths(members)
     for ends in (name.split("-") for name in known if name in wanted):
         source, target = (files[tag] for tag in ends)
@@ -205,9 +230,23 @@ def _read_pairs(
                 f"{source.name} has {lengths[source]} lines and {target.name} has "
                 f"{lengths[target]}, so they are not aligned line by line."
             )
+        ours, theirs = _bare_lfs(source), _bare_lfs(target)
+        if ours and theirs and (at := min(ours ^ theirs, default=0)):
+            raise InputError(
+                f"{(source if at in ours else target).name}, line {at}: it ends in LF "
+                "and most end in CR or CRLF, so a text may be cut in two, which shifts "
+                "the pairs after it. Join the text, or give all lines one ending."
+            )
         implied = stated | {"source_language": ends[0], "target_language": ends[1]}
         records = _records({"source": source, "target": target}, layout)
         reader.add(f"{target.name}, line", records, implied, {})
+
+
+def _bare_lfs(file: TextFile) -> set[int]:
+    """The numbers of the lines that end in LF alone, if most end in CR or CRLF."""
+    lines = enumerate(file.plain_lines() if file.crs > file.lfs / 2 else (), 1)
+    bare = {n for n, line in lines if line[-1:] == "\n" and line[-2:] != "\r\n"}
+    return bare if len(bare) < file.line_ends / 2 else set()
 
 
 def _records(files: Mapping[str, TextFile], aligned: Layout | None) -> Iterator[Record]:
@@ -221,7 +260,7 @@ def _records(files: Mapping[str, TextFile], aligned: Layout | None) -> Iterator[
 
 
 def _lengths(files: Collection[TextFile]) -> dict[TextFile, int]:
-    """The lines of each file. If they differ, blank ones at the end do not count."""
+    """Count each file's lines. If the counts differ, final blank ones are left out."""
     lengths = {file: sum(1 for _ in file.plain_lines()) for file in files}
     for file in files if len(set(lengths.values())) > 1 else ():
         filled = (n for n, line in enumerate(file.plain_lines(), 1) if line.strip())
@@ -238,9 +277,14 @@ def _label(file: TextFile, others: Sequence[str], files: Sequence[TextFile]) -> 
             "and label, or one file for each class, such as en/sport.txt or "
             "en/train/sport.txt. Or choose another --task."
         )
-    # As long as another file, with a few lines over and over: those are its labels.
-    top = [line.strip() for line in islice(file.plain_lines(), 200) if line.strip()]
-    repeats = 0 < 4 * len(set(top)) <= len(top)
-    if repeats and sum(other.feeds == file.feeds for other in files) > 1:
-        raise InputError(f"{file.name} looks like another file's labels. {_ONE_TABLE}")
     return others[0]
+
+
+def _refuse_label_files(files: Sequence[TextFile]) -> None:
+    """Refuse a file as long as another, but with far fewer distinct lines."""
+    distinct = {file: len({*islice(file.plain_lines(), 5000)}) for file in files}
+    most = {f.lfs: distinct[f] for f in sorted(files, key=distinct.__getitem__)}
+    for file in files:
+        if 3 * distinct[file] <= most[file.lfs]:
+            cause = f"{file.name} looks like another file's labels"
+            raise InputError(f"{cause}. {_LABEL_HINT}")
