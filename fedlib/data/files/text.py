@@ -22,8 +22,6 @@ cp1255 cp1256 cp1257 cp1258 cp874 cp932 euc-jp gb18030 big5 cp949 iso8859-2 iso8
 iso8859-5 iso8859-6 iso8859-7 iso8859-13 iso8859-15 koi8-r koi8-u cp866 cp850 mac-roman
 mac-cyrillic
 """
-# These win a near tie, or chardet would read "£20" in English as DOS's "ú20".
-_WESTERN, _NEAR_TIE = ("cp1252", "iso8859-15"), 0.02
 _CHUNK = 2**20
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _ADVICE = "Save it as UTF-8, or state its encoding, as in --columns encoding=cp1250."
@@ -106,15 +104,11 @@ class TextFile:
 
 def _encoding_of(lines: Sequence[bytes], stated: str | None) -> str:
     """The encoding that a byte-order mark gives, or else the user, or else chardet."""
-    from chardet import detect_all
+    from chardet import detect
 
     raw, known = b"".join(lines), _ENCODINGS.split()
-    if re.search(rb"[\x80-\x9f]", raw):  # ISO-8859 has only control codes there.
-        known = [name for name in known if not name.startswith("iso")]
-    ranked = detect_all(raw, True, include_encodings=known, compat_names=False)
-    least = ranked[0]["confidence"] - _NEAR_TIE
-    near = (g for g in ranked if g["encoding"] in _WESTERN and g["confidence"] > least)
-    found = next(near, ranked[0])["encoding"] or "utf-8"
+    guess = detect(raw, include_encodings=known, compat_names=False)
+    found = guess["encoding"] or "utf-8"
     if stated and found not in ("utf-8-sig", "utf-16", "utf-32"):
         return stated
     # If over a fifth of the lines are valid UTF-8, the rest are faults to be refused.
