@@ -9,11 +9,15 @@ unexport PYTHONDONTWRITEBYTECODE
 RENDER := "$(BIN)/jupyter-book" build --all --warningiserror --keep-going \
 	--nitpick --path-output .
 
+# glibc would hand each large tensor's memory back to the kernel, and fault it in again.
+MALLOC := glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000
+TESTING := GLIBC_TUNABLES=$(MALLOC):glibc.malloc.hugetlb=1 \
+	PYTHONPATH="$(CURDIR)/tests/startup$(if $(PYTHONPATH),:$(PYTHONPATH))"
 # Workers of one thread each finish sooner than one with several. Each takes a whole
 # file at a time, since its tests share fixtures and a chapter's cells a kernel.
 JOBS ?= 2
-PYTEST := PYTHONPATH="$(CURDIR)/tests/absent$(if $(PYTHONPATH),:$(PYTHONPATH))" \
-	OMP_NUM_THREADS=1 "$(BIN)/pytest" -n $(JOBS) --dist loadfile --no-loadscope-reorder
+PYTEST := $(TESTING) OMP_NUM_THREADS=1 "$(BIN)/pytest" -n $(JOBS) --dist loadfile \
+	--no-loadscope-reorder
 
 NPM ?= npm
 SITE := _build/html _build/.doctrees _build/jupyter_execute
@@ -66,7 +70,7 @@ chapters: setup  # Execute every chapter and compare with its stored outputs.
 		$(PYTEST) --nbval --nbval-current-env book
 
 pages: html  # Open every page in Chromium.
-	"$(BIN)/pytest" tests/book/site
+	$(TESTING) "$(BIN)/pytest" tests/book/site
 
 CHAPTERS ?= book
 refresh: setup  # Execute CHAPTERS and store the new outputs in them.

@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import nbformat
 import pytest
@@ -91,3 +93,25 @@ def test_train_and_book_work_when_installed(package, tmp_path):
     for name in [*others, *(path.relative_to(ROOT) for path in chapters)]:
         assert (tmp_path / "copy" / name).read_bytes() == (ROOT / name).read_bytes()
     assert not (tmp_path / "copy/book/fedbook").exists()
+
+
+@pytest.mark.parametrize("after", ["1", "2"])
+def test_the_install_cell_asks_for_a_restart_if_a_loaded_library_changes(
+    after, tmp_path, monkeypatch
+):
+    def install(version):
+        metadata.write_text(f"Name: loaded\nVersion: {version}\n")
+
+    metadata = tmp_path / "loaded.dist-info/METADATA"
+    metadata.parent.mkdir()
+    install("1")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("subprocess.run", lambda *_, **__: install(after))
+    cells = nbformat.read(ROOT / "book/theory/03-averaging-models.ipynb", 4).cells
+    [source] = (cell.source for cell in cells if cell.id == "install")
+    asked = pytest.raises(ImportError, match="Restart the kernel")
+    # None in sys.modules hides a package.
+    modules = patch.dict(sys.modules, loaded=sys, fedbook=None)
+    with modules, nullcontext() if after == "1" else asked:
+        exec(re.sub(r'FEDLIB = ".*', 'FEDLIB = "a.whl"', source), {})
+    assert metadata.read_text().endswith(f"Version: {after}\n")
