@@ -31,14 +31,15 @@ def show(status: str, keep: bool = False) -> None:
 
 
 class VisibleClient(NotebookClient):
-    """Sends progress bars to the terminal, and keeps them out of the page."""
+    """Sends progress and warnings to the terminal, and keeps them out of the page."""
 
     def output(
         self, outs: list[Any], msg: dict[str, Any], display_id: Any, cell_index: int
     ) -> NotebookNode | None:
         content = msg["content"]
-        if content.get("name") == "stderr" and content["text"].startswith("\r"):
-            show(content["text"].lstrip("\r"))
+        if content.get("name") == "stderr":
+            is_bar = content["text"].startswith("\r")
+            show(content["text"].strip("\r\n"), keep=not is_bar)
             return None
         if WIDGET in content.get("data", {}):  # A model's download bar.
             show(content["data"]["text/plain"])

@@ -65,6 +65,18 @@ def test_a_failed_chapter_is_reported_and_ends_the_one_beside_it(tmp_path):
     assert "a.ipynb failed" in ended.stderr and "ZeroDivisionError" in ended.stderr
 
 
+@pytest.mark.slow
+def test_progress_goes_to_the_terminal_and_not_into_the_page(tmp_path):
+    source = "import sys\nprint('Round 1/1', file=sys.stderr)\nprint('Result')"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+    nbformat.write(notebook, tmp_path / "a.ipynb")
+    command = [sys.executable, ROOT / "scripts/execute.py", tmp_path]
+    ended = subprocess.run(command, capture_output=True, text=True, check=True)
+    [cell] = nbformat.read(tmp_path / "a.ipynb", 4).cells
+    assert [output.text for output in cell.outputs] == ["Result\n"]
+    assert "Round 1/1" in ended.stderr
+
+
 def clone_with(remote, folder):
     (folder / "fedlib").mkdir(exist_ok=True)
     (folder / "postBuild").touch()
