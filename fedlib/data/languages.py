@@ -50,7 +50,10 @@ def valid_tag(word: str, rare: bool = True) -> str | None:
     CLDR names the language, and a region only if the language is spoken there.
     """
     is_tag = _TAG.fullmatch(word.lower()) or word.lower() in _english("languages")
-    if not is_tag or not (tag := as_tag(word)) or not tag_is_valid(tag):
+    if not is_tag or not (tag := as_tag(word)):
+        return None
+    # CLDR has codes that are newer than langcodes' list, such as tok.
+    if not (tag_is_valid(tag) or (rare and tag in Locale("en").languages)):
         return None
     code, region = parse(tag).name.partition("_")[0], parse(tag).region
     spoken = get_global("territory_languages").get(region, [code])

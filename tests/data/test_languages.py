@@ -87,3 +87,5 @@ def test_any_code_may_be_the_whole_file_s(load):
     assert load("en", columns="language=nij") == "nij"
     assert load("en", columns="language=tok") == "tok"
     assert load("en", columns="language=zh-TW") == "zh_Hant"
+    with pytest.raises(InputError, match="no column 'xyz'"):
+        load("en", columns="language=xyz")

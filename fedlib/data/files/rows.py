@@ -79,9 +79,8 @@ class Columns:
             # So is a text column's name, as in source=en; but "src" is not Sardinian.
             named = "" if len(given.get(text, "")) == 3 else given.get(text, "")
             code = valid_tag(given[role]) if role in given else valid_tag(named, False)
-            # As in a cell, a code may be newer than langcodes' list: tok is.
-            if code or re.fullmatch("[a-z]{3}", given.get(role, "")):
-                self.constants[role] = code or given[role]
+            if code:
+                self.constants[role] = code
             if fold(names[role]) == fold(names[text]):
                 names[role] = ""
         self.names = {role: name for role, name in names.items() if name}
